@@ -1,0 +1,103 @@
+"""The HTTP headers that mirror a modern request's body."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from erabridge_adapters.codec import dig, load
+from erabridge_adapters.era.errors import HEADER_MISMATCH
+from erabridge_adapters.messages import Message, RpcError
+from erabridge_adapters.tools import Tool
+
+Received = Mapping[bytes, bytes]
+"""A request's headers, with names in lower case."""
+
+_NAME_FIELD = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+_DECIMAL = re.compile(r"(-?\d{1,30})(\.0*)?")
+
+
+def standard_headers(message: Message, version: str) -> dict[str, str]:
+    headers = {"MCP-Protocol-Version": version, "Mcp-Method": _encode(message.method)}
+    if (name := _name_of(message)) is not None:
+        headers["Mcp-Name"] = _encode(name)
+    return headers
+
+
+def param_headers(request: Message, tool: Tool, received: Received | None) -> dict[str, str]:
+    """A tool's own headers, made from the body, and those of the client that the tool does not declare."""
+    headers = {}
+    for key, value in (received or {}).items():
+        if key.startswith(b"mcp-param-"):
+            headers[key.decode("latin-1")] = value.decode("latin-1")
+    for name, path in tool.headers:
+        headers.pop(name.lower(), None)
+        if (argument := _spelled(dig(request.params, "arguments", *path))) is not None:
+            headers[name] = _encode(argument)
+    return headers
+
+
+def check_standard_headers(request: Message, version: Any, received: Received) -> None:
+    # A body without a version is a bad envelope, which has an error of its own.
+    if isinstance(version, str):
+        _expect(received, b"mcp-protocol-version", version)
+        _expect(received, b"mcp-method", request.method)
+        if (name := _name_of(request)) is not None:
+            _expect(received, b"mcp-name", name)
+
+
+def check_param_headers(request: Message, tool: Tool, received: Received) -> None:
+    for name, path in tool.headers:
+        key, argument = name.lower().encode(), dig(request.params, "arguments", *path)
+        number = _DECIMAL.fullmatch(received.get(key, b"").decode("latin-1"))
+        if not (number and type(argument) in (int, float) and int(number[1]) == argument):
+            _expect(received, key, _spelled(argument))
+
+
+def _name_of(message: Message) -> str | None:
+    key = _NAME_FIELD.get(message.method)
+    name = load(message.params.get(key)) if key and message.params else None
+    return name if isinstance(name, str) else None
+
+
+def _spelled(argument: Any) -> str | None:
+    if isinstance(argument, bool):
+        return "true" if argument else "false"
+    if isinstance(argument, float) and argument.is_integer():
+        return str(int(argument))
+    return str(argument) if isinstance(argument, str | int | float) else None
+
+
+def _is_plain(value: str) -> bool:
+    return value.isascii() and value.isprintable() and value == value.strip() and not _looks_encoded(value)
+
+
+def _looks_encoded(value: str) -> bool:
+    return value.startswith("=?") and _ENCODED.fullmatch(value) is not None
+
+
+def _encode(value: str) -> str:
+    if _is_plain(value):
+        return value
+    return f"=?base64?{base64.b64encode(value.encode(errors='surrogatepass')).decode()}?="
+
+
+def _expect(received: Received, key: bytes, expected: str | None) -> None:
+    header = received.get(key)
+    try:
+        value = None if header is None else header.decode("ascii")
+        if value and _looks_encoded(value):
+            value = base64.b64decode(value[9:-2], validate=True).decode(errors="surrogatepass")
+    except ValueError:
+        raise RpcError(HEADER_MISMATCH, f"Header mismatch: {key.decode()} is neither ASCII nor valid Base64") from None
+    if value != expected:
+        problem = "is missing" if header is None else "does not match the body"
+        raise RpcError(HEADER_MISMATCH, f"Header mismatch: {key.decode()} {problem}")

@@ -1,0 +1,81 @@
+"""`initialize` and `server/discover`, each made from the other."""
+
+from erabridge_adapters.codec import Fields, dig, edit, fields, load
+from erabridge_adapters.era import keys
+from erabridge_adapters.era.errors import UNSUPPORTED_VERSION
+from erabridge_adapters.messages import INVALID_PARAMS, Message, RpcError, request, set_meta
+from erabridge_adapters.revisions import BY_NAME, LEGACY, MODERN, NEWEST_LEGACY, Revision
+
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+
+_UNNAMED = {"name": "erabridge", "version": "0"}
+
+
+def hello(capabilities: Fields, client_info: Fields | None = None) -> Fields:
+    """The params of `initialize` for a modern client."""
+    capabilities = without_tasks(capabilities)
+    edit(capabilities, "roots", lambda roots: roots.pop("listChanged", None))
+    info = {**_UNNAMED, **(client_info or {})}
+    return {"protocolVersion": NEWEST_LEGACY.name, "capabilities": capabilities, "clientInfo": info}
+
+
+def revision_asked_by(initialize: Message) -> Revision:
+    """The revision to speak with a legacy client: its own, or the newest if its own is unknown."""
+    version = initialize.param("protocolVersion")
+    if not isinstance(version, str):
+        raise RpcError(INVALID_PARAMS, "initialize needs a string as protocolVersion")
+    return LEGACY.get(version, NEWEST_LEGACY)
+
+
+def envelope_for(hello: Fields, revision: Revision) -> Fields:
+    """The `_meta` keys that stand for a legacy client."""
+    capabilities = without_tasks(fields(hello.get("capabilities")) or {})
+    edit(capabilities, "roots", lambda roots: roots.pop("listChanged", None))
+    info = {**_UNNAMED, **(fields(hello.get("clientInfo")) or {})}
+    return {keys.VERSION: revision.name, keys.CAPABILITIES: capabilities, keys.CLIENT_INFO: info}
+
+
+def discover(hello: Fields, revision: Revision) -> Message:
+    return request("server/discover", {"_meta": envelope_for(hello, revision)})
+
+
+def discovery_from(initialized: Fields) -> Fields:
+    """The result of `server/discover`, from that of `initialize`."""
+    result = {key: value for key, value in initialized.items() if key not in ("protocolVersion", "serverInfo")}
+    result["capabilities"] = without_tasks(fields(result.get("capabilities")) or {})
+    if load(result.get("instructions")) is None:
+        result.pop("instructions", None)
+    return {**result, "supportedVersions": list(BY_NAME)}
+
+
+def initialized_from(discovery: Fields) -> Fields:
+    """The result of `initialize`, but for its revision, from that of `server/discover`."""
+    modern = ("supportedVersions", "resultType", "ttlMs", "cacheScope")
+    result = {key: value for key, value in discovery.items() if key not in modern}
+    result["capabilities"] = without_tasks(fields(result.get("capabilities")) or {})
+    result["serverInfo"] = {**_UNNAMED, **(dig(discovery, "_meta", keys.SERVER_INFO) or {})}
+    set_meta(result, keys.SERVER_INFO, None)
+    return result
+
+
+def revisions_offered(reply: Message) -> list[str]:
+    """The revisions that a reply to `server/discover`, or a refusal of a version, says the server has."""
+    offered = dig(reply.result, "supportedVersions") or dig(reply.error, "data", "supported")
+    return [name for name in offered if isinstance(name, str)] if isinstance(offered, list) else []
+
+
+def shows_modern(reply: Message) -> bool:
+    """Whether a reply to `server/discover` is a modern server's."""
+    if reply.error is not None and reply.code != UNSUPPORTED_VERSION:
+        return False
+    return any(name in MODERN or name > NEWEST_LEGACY.name for name in revisions_offered(reply))
+
+
+def without_tasks(capabilities: Fields) -> Fields:
+    """Each era's way of declaring tasks means nothing in the other."""
+    rest = {key: value for key, value in capabilities.items() if key != "tasks"}
+    extensions = fields(rest.get("extensions")) or {}
+    if TASKS_EXTENSION in extensions:
+        del extensions[TASKS_EXTENSION], rest["extensions"]
+        rest |= {"extensions": extensions} if extensions else {}
+    return rest

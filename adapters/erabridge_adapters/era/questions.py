@@ -1,0 +1,88 @@
+"""Questions: a legacy server sends them as requests, and a modern one returns them in a result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from erabridge_adapters.codec import Fields, canonical, dig, fields, items, load
+from erabridge_adapters.era.errors import URL_ELICITATION_REQUIRED
+from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message, RpcError, request
+from erabridge_adapters.methods import QUESTIONS
+
+_RETRY_FIELDS = ("_meta", "inputResponses", "requestState")
+
+
+def undeclared(question: Message, capabilities: Any) -> Fields | None:
+    """The capability that a client lacks to answer a question, if any."""
+    if question.method not in QUESTIONS:
+        return None
+    feature = question.method.partition("/")[0]
+    declared = dig(capabilities, feature)
+    part = None
+    if feature == "elicitation":
+        part = "url" if question.param("mode") == "url" else "form"
+        if part == "form" and dig(declared, "url") is None:
+            part = None  # Declaring no mode means forms.
+    elif feature == "sampling" and (question.param("tools") or question.param("toolChoice")):
+        part = "tools"
+    if declared is not None and (part is None or dig(declared, part) is not None):
+        return None
+    return {feature: {part: {}} if part else {}}
+
+
+def input_requests(questions: Mapping[str, Message]) -> Fields:
+    return {key: {"method": question.method, "params": question.params or {}} for key, question in questions.items()}
+
+
+def questions_in(holder: Fields) -> dict[str, Message]:
+    """The `inputRequests` of a result or a task, as requests."""
+    questions = {}
+    for key, entry in (fields(holder.get("inputRequests")) or {}).items():
+        members = fields(entry) or {}
+        method = load(members.get("method"))
+        if not isinstance(method, str) or method not in QUESTIONS:
+            raise RpcError(INTERNAL_ERROR, f"The server asked for input of an unknown kind, {method!r}")
+        questions[key] = request(method, fields(members.get("params")))
+    return questions
+
+
+def answers_in(retry: Message, questions: Mapping[str, Message]) -> dict[str, Fields]:
+    """A request's `inputResponses` to the given questions. Other keys are ignored."""
+    given = (retry.params or {}).get("inputResponses", {})
+    if (responses := fields(given)) is None:
+        raise RpcError(INVALID_PARAMS, "inputResponses must be an object")
+    answers = {key: fields(responses[key]) or {} for key in questions if key in responses}
+    for key, answer in answers.items():
+        if not _answers(answer, questions[key].method):
+            raise RpcError(INVALID_PARAMS, f"inputResponses[{key!r}] is no answer to {questions[key].method}")
+    return answers
+
+
+def retry_of(original: Message, interim: Fields, answers: Fields) -> Message:
+    params = {key: value for key, value in (original.params or {}).items() if key not in _RETRY_FIELDS[1:]}
+    if answers:
+        params["inputResponses"] = answers
+    if load(interim.get("requestState")) is not None:
+        params["requestState"] = interim["requestState"]
+    return request(original.method, params)
+
+
+def fingerprint(message: Message) -> str:
+    """Equal for a request and its retries."""
+    params = {key: value for key, value in (message.params or {}).items() if key not in _RETRY_FIELDS}
+    return canonical([message.method, {**params, "arguments": load(params.get("arguments")) or {}}])
+
+
+def url_questions_in(reply: Message) -> list[Message]:
+    """The elicitations that a legacy server's error -32042 wants completed."""
+    if reply.code != URL_ELICITATION_REQUIRED:
+        return []
+    entries = map(fields, items(dig(reply.error, "data", "elicitations")) or ())
+    return [request("elicitation/create", {**entry, "mode": "url"}) for entry in entries if entry and "url" in entry]
+
+
+def _answers(answer: Fields, method: str) -> bool:
+    if method == "elicitation/create":
+        return load(answer.get("action")) in ("accept", "decline", "cancel")
+    if method == "roots/list":
+        return items(answer.get("roots")) is not None
+    return "content" in answer

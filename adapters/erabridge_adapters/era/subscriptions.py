@@ -1,0 +1,66 @@
+"""Change notifications: a legacy session gets them all, and a modern client names the ones that it wants."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from erabridge_adapters.codec import Fields, dig
+from erabridge_adapters.era import keys
+from erabridge_adapters.messages import INVALID_PARAMS, Message, RpcError, notification, success
+
+LISTEN = "subscriptions/listen"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+RESOURCE_UPDATED = "notifications/resources/updated"
+RESOURCES = "resourceSubscriptions"
+
+_LISTS = {"toolsListChanged": "tools", "promptsListChanged": "prompts", "resourcesListChanged": "resources"}
+FILTER_OF = {f"notifications/{feature}/list_changed": name for name, feature in _LISTS.items()}
+
+
+def list_changes_offered(capabilities: Any) -> Fields:
+    return {name: True for name, feature in _LISTS.items() if dig(capabilities, feature, "listChanged") is True}
+
+
+def offers_resource_updates(capabilities: Any) -> bool:
+    return dig(capabilities, "resources", "subscribe") is True
+
+
+def filter_of(listen: Message) -> Fields:
+    wanted = listen.param("notifications")
+    if not isinstance(wanted, dict):
+        raise RpcError(INVALID_PARAMS, f"{LISTEN} needs an object as notifications")
+    return wanted
+
+
+def names_in(wanted: Fields, key: str) -> list[str]:
+    names = wanted.get(key) or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise RpcError(INVALID_PARAMS, f"notifications.{key} must be an array of strings")
+    return list(dict.fromkeys(names))
+
+
+def topic_of(uri: str) -> str:
+    """The same for a URI with and without the slash that URL parsers add."""
+    return uri.rstrip("/")
+
+
+def topics_above(uri: str) -> Iterator[str]:
+    """An update may name a part of the resource that was subscribed to."""
+    topic = topic_of(uri)
+    yield topic
+    yield from (topic_of(topic[:end]) for end in range(min(len(topic), 4096)) if topic[end] in "/#?")
+
+
+def acknowledgement(granted: Fields) -> Message:
+    return notification(ACKNOWLEDGED, {"notifications": granted})
+
+
+def list_changes(names: Iterable[str]) -> list[Message]:
+    return [notification(method) for method, name in FILTER_OF.items() if name in names]
+
+
+def tagged(message: Message, listen: Message) -> Message:
+    return message.with_meta(keys.SUBSCRIPTION_ID, listen.id)
+
+
+def graceful_end(listen: Message) -> Message:
+    return tagged(success({"resultType": "complete"}), listen)

@@ -1,0 +1,77 @@
+"""What a server's tool list says about how each tool must be called."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from erabridge_adapters import schemas
+from erabridge_adapters.codec import Fields, dig, encode, fields, items, load, string
+
+_ANNOTATION = "x-mcp-header"
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_MIRRORED_TYPES = ("string", "integer", "boolean")
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    headers: tuple[tuple[str, schemas.Path], ...] = ()
+    """Each `Mcp-Param-*` header's name, and the path of the argument that it mirrors."""
+    header_fault: str | None = None
+    non_object_output: bool = False
+    task_support: str | None = None
+
+
+UNKNOWN_TOOL = Tool()
+
+
+class Catalog(dict[str, Tool]):
+    """Tools by name, learned from each page of `tools/list` that is seen."""
+
+    has_special_tools = False
+    """Whether any tool was ever seen to differ from `UNKNOWN_TOOL`."""
+
+    def learn(self, page: Fields) -> None:
+        for entry in items(page.get("tools")) or ():
+            if (tool := fields(entry)) and (name := string(tool.get("name"))) is not None:
+                self[name] = _describe(tool)
+                self.has_special_tools |= self[name] != UNKNOWN_TOOL
+
+    def called_by(self, params: Fields | None) -> Tool:
+        return self.get(string(params.get("name")) or "", UNKNOWN_TOOL) if params else UNKNOWN_TOOL
+
+
+def has_non_object_output(tool: Fields) -> bool:
+    schema = fields(tool.get("outputSchema"))
+    return schema is not None and load(schema.get("type")) != "object"
+
+
+def _describe(tool: Fields) -> Tool:
+    headers, fault = _mirrored_arguments(tool.get("inputSchema"))
+    support = dig(tool, "execution", "taskSupport") if "execution" in tool else None
+    return Tool(headers, fault, has_non_object_output(tool), support if support in ("optional", "required") else None)
+
+
+def _mirrored_arguments(schema: Any) -> tuple[tuple[tuple[str, schemas.Path], ...], str | None]:
+    if _ANNOTATION.encode() not in encode(schema):
+        return (), None
+    found: dict[str, tuple[str, schemas.Path]] = {}
+    faults: list[str] = []
+
+    def visit(node: Fields, path: schemas.Path) -> None:
+        if _ANNOTATION not in node:
+            return
+        name, declared = load(node[_ANNOTATION]), load(node.get("type"))
+        types = [kind for kind in (declared if isinstance(declared, list) else [declared]) if kind != "null"]
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            faults.append(f"{name!r} is no header name")
+        elif name.lower() in found:
+            faults.append(f"{name!r} is used twice")
+        elif not path or any(step != "properties" for step in path[::2]):
+            faults.append(f"{name!r} is not reached through properties alone")
+        elif not types or any(kind not in _MIRRORED_TYPES for kind in types):
+            faults.append(f"{name!r} is not on a string, an integer or a boolean")
+        else:
+            found[name.lower()] = (f"Mcp-Param-{name}", path[1::2])
+
+    schemas.rewrite(schema, visit)
+    return ((), f"{_ANNOTATION} {faults[0]}") if faults else (tuple(found.values()), None)
