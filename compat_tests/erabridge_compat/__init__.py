@@ -1,0 +1,1 @@
+"""Reference peers of every revision. This package never imports the bridge, so it can judge it."""

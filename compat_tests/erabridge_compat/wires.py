@@ -1,0 +1,240 @@
+"""The reference client's transports. They send whatever they are given, right or wrong."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin
+
+from erabridge_compat.protocol import LONGEST_LINE, Json
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class WireError(Exception):
+    """The server cannot be reached, or has gone."""
+
+
+@dataclass
+class Delivery:
+    """What the transport said of one message that was sent."""
+
+    status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    text: str = ""
+    messages: list[Json] = field(default_factory=list)
+
+
+class Wire:
+    """`hear` gets each message from the server, and `gone` the reason why there will be no more."""
+
+    name: str
+    hear: Callable[[Json], None]
+    gone: Callable[[str], None]
+
+    async def open(self) -> None:
+        raise NotImplementedError
+
+    async def send(self, data: bytes, headers: Mapping[str, str], delivery: Delivery) -> None:
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    def _heard(self, data: str | bytes, delivery: Delivery | None = None) -> bool:
+        try:
+            value = json.loads(data)
+        except ValueError:
+            return False
+        messages = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, dict)]
+        for message in messages:
+            if delivery is not None:
+                delivery.messages.append(message)
+            self.hear(message)
+        return bool(messages)
+
+
+class StdioWire(Wire):
+    name = "stdio"
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> None:
+        self._command, self._env, self._cwd = command, env, cwd
+        self.noise: list[str] = []
+        """The lines on stdout that were no messages."""
+        self.stderr: deque[str] = deque(maxlen=2000)
+
+    async def open(self) -> None:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            self.process = await asyncio.create_subprocess_exec(
+                *self._command,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=self._env,
+                cwd=self._cwd,
+                limit=LONGEST_LINE,
+                start_new_session=sys.platform != "win32",
+            )
+        except OSError as error:
+            raise WireError(f"cannot start {self._command[0]}: {error.strerror}") from None
+        self._readers = asyncio.gather(self._read_stdout(), self._read_stderr())
+
+    async def send(self, data: bytes, headers: Mapping[str, str], delivery: Delivery) -> None:
+        assert self.process.stdin is not None
+        if not self.process.stdin.is_closing():
+            self.process.stdin.write(data + b"\n")
+
+    async def close(self, grace: float = 5) -> None:
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+        await asyncio.wait([self._readers], timeout=grace)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                self.process.kill()
+            else:
+                os.killpg(self.process.pid, signal.SIGKILL)
+        await self.process.wait()
+        self._readers.cancel()
+
+    async def _read_stdout(self) -> None:
+        assert self.process.stdout is not None
+        async for line in self.process.stdout:
+            if not self._heard(line):
+                self.noise.append(line.decode(errors="replace").rstrip("\r\n"))
+        self.gone(f"the server exited with status {await self.process.wait()}")
+
+    async def _read_stderr(self) -> None:
+        assert self.process.stderr is not None
+        async for line in self.process.stderr:
+            self.stderr.append(line.decode(errors="replace").rstrip())
+
+
+class HttpWire(Wire):
+    name = "streamable-http"
+
+    def __init__(self, url: str, headers: Mapping[str, str] | None = None) -> None:
+        self.url = url
+        self.headers = dict(headers or {})
+        self._standing: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        import aiohttp
+
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=10)
+        self.http = aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
+
+    async def send(self, data: bytes, headers: Mapping[str, str], delivery: Delivery) -> None:
+        await self._post(self.url, data, headers, delivery)
+
+    async def stand_by(self) -> None:
+        """Open a legacy session's stream for what belongs to no request, if the server has one."""
+        async with contextlib.AsyncExitStack() as stack:
+            response = await stack.enter_async_context(self.request("GET", self.url, {"Accept": "text/event-stream"}))
+            if response.content_type == "text/event-stream":
+                self._standing = asyncio.create_task(self._listen(response, stack.pop_all()))
+
+    async def close(self) -> None:
+        if self._standing is not None:
+            self._standing.cancel()
+            await asyncio.wait([self._standing])
+        if "Mcp-Session-Id" in self.headers:
+            with contextlib.suppress(WireError, TimeoutError):
+                async with asyncio.timeout(2), self.request("DELETE", self.url, {}):
+                    pass
+        await self.http.close()
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self, method: str, url: str, headers: Mapping[str, str], data: bytes | None = None
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
+        """A header whose value is empty is left out."""
+        import aiohttp
+
+        sent = {name: value for name, value in {**self.headers, **headers}.items() if value}
+        try:
+            async with self.http.request(method, url, data=data, headers=sent) as response:
+                yield response
+        except aiohttp.ClientConnectorError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else error.strerror
+            raise WireError(f"cannot connect to {error.host} port {error.port}: {cause}") from None
+        except aiohttp.ClientError as error:
+            raise WireError(f"the connection broke ({type(error).__name__})") from None
+
+    async def _post(self, url: str, data: bytes, headers: Mapping[str, str], delivery: Delivery) -> None:
+        basics = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        async with self.request("POST", url, {**basics, **headers}, data) as response:
+            delivery.status, delivery.headers = response.status, response.headers
+            if response.content_type == "text/event-stream":
+                async for _, event in events_of(response):
+                    self._heard(event, delivery)
+            else:
+                delivery.text = await response.text(errors="replace")
+                self._heard(delivery.text, delivery)
+
+    async def _listen(self, response: "aiohttp.ClientResponse", stack: contextlib.AsyncExitStack) -> None:
+        with contextlib.suppress(WireError):
+            async with stack:
+                async for kind, event in events_of(response):
+                    self._event(kind, event)
+        self._stream_ended()
+
+    def _event(self, kind: str, event: str) -> None:
+        self._heard(event)
+
+    def _stream_ended(self) -> None:
+        pass
+
+
+class SseWire(HttpWire):
+    name = "http+sse"
+
+    async def open(self) -> None:
+        await super().open()
+        self._inbox: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        await HttpWire.stand_by(self)
+        if self._standing is None:
+            raise WireError("the server offers no event stream")
+        await self._inbox
+
+    async def stand_by(self) -> None:
+        """The one stream is open already."""
+
+    async def send(self, data: bytes, headers: Mapping[str, str], delivery: Delivery) -> None:
+        await self._post(self._inbox.result(), data, headers, delivery)
+
+    def _event(self, kind: str, event: str) -> None:
+        if kind == "endpoint":
+            self._inbox.set_result(urljoin(self.url, event))
+        else:
+            self._heard(event)
+
+    def _stream_ended(self) -> None:
+        if not self._inbox.done():
+            self._inbox.set_exception(WireError("the event stream named no endpoint"))
+        self.gone("the server closed its event stream")
+
+
+async def events_of(response: Any) -> AsyncIterator[tuple[str, str]]:
+    kind, data, held = "message", list[str](), list[bytes]()
+    async for chunk in response.content.iter_any():
+        *lines, rest = chunk.split(b"\n")
+        for line in lines:
+            name, _, value = b"".join([*held, line]).decode(errors="replace").rstrip("\r").partition(":")
+            held = []
+            if name == "data":
+                data.append(value.removeprefix(" "))
+            elif name == "event":
+                kind = value.strip()
+            elif not name and not value:
+                if any(data):
+                    yield kind, "\n".join(data)
+                kind, data = "message", []
+        held.append(rest)
