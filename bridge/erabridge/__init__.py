@@ -1,0 +1,24 @@
+"""A bridge between revisions of the Model Context Protocol.
+
+A message takes one road, front → route → adapter chain → upstream, and its replies come back along it.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from erabridge.limits import Limits
+from erabridge.options import Options, StartError
+
+if TYPE_CHECKING:
+    from erabridge.front.app import Bridge
+
+__version__ = "0.1.0"
+__all__ = ["Bridge", "Limits", "Options", "StartError"]
+
+
+def __getattr__(name: str) -> Any:
+    # The commands import this package too, and most never need the HTTP front.
+    if name == "Bridge":
+        from erabridge.front.app import Bridge
+
+        return Bridge
+    raise AttributeError(name)

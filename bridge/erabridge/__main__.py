@@ -1,0 +1,3 @@
+from erabridge.cli.main import main
+
+main()

@@ -1,0 +1,239 @@
+"""A request on its way from a client to a server, and the way back.
+
+A front makes a `Call`. Each stage of the road either answers it or wraps it in a `Relay` and hands that on. Replies
+come back through the same objects as plain method calls: a task or a queue for each request would cost more than all
+the rest of the work.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from erabridge import log
+from erabridge.background import spawn
+from erabridge_adapters.codec import Fields
+from erabridge_adapters.era.envelope import Envelope
+from erabridge_adapters.era.headers import Received
+from erabridge_adapters.messages import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RpcError, failure
+from erabridge_adapters.revisions import NEWEST_MODERN, Revision
+
+
+class Cancellable(Protocol):
+    def cancel(self, reason: str | None = None, /) -> object: ...
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who a request is from, by verified credential."""
+
+    name: str = ""
+
+
+ANYONE = Caller()
+
+
+class LegacyClient(Protocol):
+    """A client with a session, which can be told and asked things outside any call."""
+
+    hello: Fields
+    """The params of its `initialize`."""
+    farewells: list[Callable[[], object]]
+    """Called when the session ends."""
+
+    @property
+    def is_listening(self) -> bool:
+        """Whether it has a stream open for that now."""
+
+    def emit(self, notification: Message) -> None: ...
+    def ask(self, questions: Sequence["Question"], send: Callable[[Message], None] | None = None) -> None: ...
+    def withdraw(self, question: "Question") -> None: ...
+
+
+@dataclass(slots=True)
+class Origin:
+    """The client behind a request."""
+
+    caller: Caller
+    revision: Revision
+    envelope: Envelope
+    """What the client declared: in this request, or in its `initialize`."""
+    client: LegacyClient | None = None
+    headers: Received | None = None
+    """The HTTP headers of a modern request."""
+
+
+THE_BRIDGE = Origin(ANYONE, NEWEST_MODERN, Envelope({}))
+"""The origin of the requests that the bridge makes for itself."""
+
+
+class Question:
+    """A server's request to a client. `respond` takes the client's reply, once."""
+
+    def __init__(self, request: Message, respond: Callable[[Message], object]) -> None:
+        self.request = request
+        self._respond: Callable[[Message], object] | None = respond
+
+    @property
+    def is_open(self) -> bool:
+        return self._respond is not None
+
+    def respond(self, reply: Message) -> None:
+        respond, self._respond = self._respond, None
+        if respond is not None:
+            respond(reply)
+
+    def refuse(self, reason: str, code: int = INTERNAL_ERROR) -> None:
+        self.respond(failure(code, reason))
+
+    def drop(self) -> None:
+        """The asker no longer wants a reply."""
+        self._respond = None
+
+
+class Call:
+    handler: Cancellable | None = None
+    """Whatever is working on the call now."""
+    cancelled = False
+    _resent = False
+
+    def __init__(self, request: Message, origin: Origin) -> None:
+        self.request = request
+        self.origin = origin
+
+    def emit(self, notification: Message) -> None:
+        """A notification that belongs to this call."""
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        for question in questions:
+            question.refuse(f"The client cannot be asked during {self.request.method}", METHOD_NOT_FOUND)
+
+    def withdraw(self, question: Question) -> None:
+        """A question that was asked needs no answer any more."""
+
+    def finish(self, reply: Message) -> None:
+        """The result or error. Its id does not matter."""
+        raise NotImplementedError
+
+    def bounce(self, reply: Message) -> None:
+        """The server provably never ran the request, so it may be sent anew."""
+        self.finish(reply)
+
+    def resend(self, serve: "Serve", refusal: Message) -> None:
+        """Serve a call that has bounced once more, and no more than that."""
+        if self._resent or self.cancelled:
+            return self.finish(refusal)
+        self._resent = True
+        return self.hand_to(serve)
+
+    def hand_to(self, serve: "Serve") -> None:
+        try:
+            serve(self)
+        except Exception as error:
+            self.fail(error)
+
+    def cancel(self, reason: str | None = None) -> None:
+        self.cancelled = True
+        handler, self.handler = self.handler, None
+        if handler is not None:
+            handler.cancel(reason)
+
+    def fail(self, error: BaseException) -> None:
+        if not isinstance(error, RpcError):
+            log.defect(error)
+            error = RpcError(INTERNAL_ERROR, "erabridge failed on this request; its log has the cause")
+        self.finish(error.reply)
+
+
+class Relay(Call):
+    """Stands for `parent` further down the road, and passes everything back to it."""
+
+    def __init__(self, parent: Call, request: Message, origin: Origin | None = None) -> None:
+        self.request = request
+        self.origin = origin or parent.origin
+        self.parent = parent
+        parent.handler = self
+
+    def emit(self, notification: Message) -> None:
+        self.parent.emit(notification)
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        self.parent.ask(questions)
+
+    def withdraw(self, question: Question) -> None:
+        self.parent.withdraw(question)
+
+    def finish(self, reply: Message) -> None:
+        self.handler = None
+        self.parent.finish(reply)
+
+
+Serve = Callable[[Call], None]
+
+
+def serve_later(call: Call, work: Coroutine[Any, Any, Message | None]) -> None:
+    """Serve a call with a coroutine, which returns the reply, or None once it has handed the call on."""
+
+    def conclude(task: asyncio.Task[Message | None]) -> None:
+        if task.cancelled():
+            if not call.cancelled:
+                call.finish(failure(INTERNAL_ERROR, "The connection to the server was closed"))
+        elif (error := task.exception()) is not None:
+            call.fail(
+                error if isinstance(error, RpcError) else RpcError(INTERNAL_ERROR, "erabridge failed; see its log")
+            )
+        elif (reply := task.result()) is not None:
+            call.finish(reply)
+
+    task = call.handler = spawn(work)
+    task.add_done_callback(conclude)
+
+
+class _Awaited(Call):
+    def __init__(self, request: Message, origin: Origin, audience: Call | None) -> None:
+        super().__init__(request, origin)
+        self.audience = audience
+        self.reply: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+
+    def emit(self, notification: Message) -> None:
+        if self.audience is not None:
+            self.audience.emit(notification)
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        if self.audience is None:
+            super().ask(questions)
+        else:
+            self.audience.ask(questions)
+
+    def withdraw(self, question: Question) -> None:
+        if self.audience is not None:
+            self.audience.withdraw(question)
+
+    def finish(self, reply: Message) -> None:
+        self.handler = None
+        if not self.reply.done():
+            self.reply.set_result(reply)
+
+
+def exchange(serve: Serve, request: Message, origin: Origin, audience: Call | None = None) -> asyncio.Future[Message]:
+    """Send a request now, and await its reply. Its notifications and questions go to `audience`."""
+    call = _Awaited(request, origin, audience)
+    call.reply.add_done_callback(lambda reply: call.cancel() if reply.cancelled() else None)
+    call.hand_to(serve)
+    return call.reply
+
+
+async def ask_client(call: Call, requests: Sequence[Message]) -> list[Message]:
+    """Put questions to a call's client together, and await all the replies."""
+    replies: list[asyncio.Future[Message]] = [asyncio.get_running_loop().create_future() for _ in requests]
+    questions = [Question(request, reply.set_result) for request, reply in zip(requests, replies, strict=True)]
+    try:
+        call.ask(questions)
+        if replies:
+            await asyncio.wait(replies)
+        return [reply.result() for reply in replies]
+    finally:
+        for question in questions:
+            if question.is_open:
+                question.drop()
+                call.withdraw(question)

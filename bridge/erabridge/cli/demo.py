@@ -1,0 +1,43 @@
+"""`erabridge demo`."""
+
+import sys
+
+from erabridge import log
+from erabridge.cli.process import run_loop
+from erabridge.cli.serve import listen, serving, url_of
+from erabridge.front.app import Bridge
+from erabridge.options import Options
+from erabridge.trace import Trace
+from erabridge_adapters.revisions import NEWEST_MODERN
+from erabridge_compat.client import Client, text_of
+from erabridge_compat.protocol import Json, ProtocolError
+
+_SERVER_REVISION = "2025-06-18"
+
+
+def demo() -> None:
+    log.configure("warning", "text")
+    run_loop(_demo())
+
+
+def _answer(question: Json) -> Json:
+    return {"action": "accept", "content": {"answer": "Ada"}}
+
+
+async def _demo() -> None:
+    print(f"A {NEWEST_MODERN.name} client over HTTP, and a {_SERVER_REVISION} server over stdio.\n")
+    options = Options(command=[sys.executable, "-m", "erabridge_compat.mock", _SERVER_REVISION])
+    listener = listen("127.0.0.1", 0)
+    client = Client(url_of(listener), NEWEST_MODERN.name, capabilities={"elicitation": {}}, answer=_answer)
+    async with serving(Bridge(options, _trace=Trace(sys.stdout, longest=400)), listener), client:
+        print("\n1. The client discovers. The bridge finds the server's era, and opens a session.\n")
+        await client.request("server/discover")
+        print("\n2. The server's state lasts between stateless requests.\n")
+        counts = [text_of(await client.call("count")) for _ in range(2)]
+        print("\n3. The server asks in the middle of a call. The call parks, and the retry resumes it.\n")
+        answer = text_of(await client.call("ask", about="What is your name?"))
+        print("\n4. Errors get the code of the client's revision.\n")
+        try:
+            await client.request("resources/read", {"uri": "mock://missing"})
+        except ProtocolError as error:
+            print(f"\nThe client got the counts {' and '.join(counts)}, the result {answer}, and error {error.code}.")

@@ -1,0 +1,86 @@
+"""`erabridge probe`."""
+
+import asyncio
+import contextlib
+import json
+from typing import Any
+
+import typer
+
+from erabridge.calls import ANYONE
+from erabridge.cli.process import run_loop
+from erabridge.options import Options
+from erabridge.redaction import printable
+from erabridge.trace import Trace
+from erabridge.upstream.connection import Connection
+from erabridge.upstream.server import Server
+from erabridge_adapters.codec import dig
+from erabridge_adapters.era import keys, opening
+from erabridge_adapters.messages import RpcError, success
+from erabridge_adapters.revisions import LEGACY
+
+
+def probe(options: Options, as_json: bool) -> None:
+    try:
+        found = run_loop(_probe(options))
+    except RpcError:
+        raise typer.Exit(2) from None  # The log has named the cause.
+    if as_json:
+        print(json.dumps(found))
+        return
+    identity = found["serverInfo"] or {}
+    rows = {
+        "server": f"{identity.get('name', 'unnamed')} {identity.get('version', '')}",
+        "era": found["era"],
+        "revisions": ", ".join(found["revisions"]),
+        "transport": found["transport"],
+        "capabilities": ", ".join(found["capabilities"]) or "none",
+    }
+    for label, value in rows.items():
+        print(f"{label:14}{printable(value)}")
+
+
+async def _probe(options: Options) -> dict[str, Any]:
+    server = Server(options, Trace() if options.trace else None)
+    try:
+        await server.dialer.prepare()
+        connection = await server.connect("modern", opening.hello({}), ANYONE)
+        await connection.close()
+        return _report(connection, await _older_revisions(server, connection))
+    finally:
+        await server.close()
+
+
+async def _older_revisions(server: Server, best: Connection) -> set[str]:
+    """A server names only one legacy revision in each handshake, so each is asked for in turn."""
+
+    async def accepted(name: str) -> set[str]:
+        with contextlib.suppress(RpcError, TimeoutError):
+            async with asyncio.timeout(server.limits.start_wait):
+                session = await server.dialer.connect("legacy", {**opening.hello({}), "protocolVersion": name}, ANYONE)
+            await session.close()
+            return {session.revision.name}
+        return set()
+
+    found: set[str] = set()
+    for name in [name for name in LEGACY if name < best.revision.name]:
+        if name not in found:
+            found |= await accepted(name)
+            if not found:
+                break
+    return found
+
+
+def _report(connection: Connection, older: set[str]) -> dict[str, Any]:
+    greeting = connection.greeting
+    capabilities = dig(greeting, "capabilities")
+    identity = dig(greeting, "serverInfo") or dig(greeting, "_meta", keys.SERVER_INFO)
+    revisions = {connection.revision.name, *opening.revisions_offered(success(greeting)), *older}
+    return {
+        "era": connection.revision.era,
+        "revisions": sorted(revisions, reverse=True),
+        "transport": connection.link.transport,
+        "serverInfo": identity if isinstance(identity, dict) else None,
+        "capabilities": capabilities if isinstance(capabilities, dict) else {},
+        "instructions": dig(greeting, "instructions"),
+    }

@@ -1,0 +1,29 @@
+"""`erabridge run`."""
+
+import typer
+
+from erabridge.cli.process import run_loop, stop_signal
+from erabridge.front.desk import Desk
+from erabridge.front.stdio import StdioFront
+from erabridge.options import Options
+
+_LAST_CHECK_WAIT = 2.0
+
+
+def run(options: Options) -> None:
+    if not run_loop(_run(options)):
+        raise typer.Exit(2)  # The log has named the cause.
+
+
+async def _run(options: Options) -> bool:
+    """Whether the bridge could run: a server that was tried was reached at least once."""
+    desk, stop = Desk(options, one_client=True), stop_signal()
+    server = desk.route.server
+    try:
+        await desk.open()
+        await StdioFront(desk).run(stop)
+        if options.url and not (server.was_reached or server.failure or stop.is_set()):
+            await desk.route.answers(_LAST_CHECK_WAIT)
+    finally:
+        await desk.close()
+    return server.was_reached or server.failure is None

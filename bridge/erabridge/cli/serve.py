@@ -1,0 +1,99 @@
+"""`erabridge serve`."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator
+
+import uvicorn
+
+from erabridge import log
+from erabridge.background import spawn
+from erabridge.cli.process import run_loop, stop_signal
+from erabridge.front.app import Bridge
+from erabridge.front.guard import is_loopback
+from erabridge.options import Options, StartError
+
+_BACKLOG = 4096
+_KEEP_ALIVE = 75  # Longer than proxies keep theirs, so that we never close one that they are about to use.
+
+
+def serve(options: Options, host: str, port: int, allow_origins: list[str], public_url: str | None) -> None:
+    if not is_loopback(host):
+        raise StartError(f"--host {host} is beyond loopback, and the bridge has no authentication")
+    try:
+        bridge = Bridge(options, allow_origins=allow_origins, public_url=public_url)
+    except ValueError as error:
+        raise StartError(str(error)) from None
+    _allow_many_files()
+    run_loop(_serve(bridge, listen(host, port), check=options.url is not None))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise StartError(f"cannot listen on {host} port {port}: {cause}") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp"
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The bridge must end its streams before uvicorn waits for them.
+
+
+@contextlib.asynccontextmanager
+async def serving(bridge: Bridge, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        bridge,
+        interface="asgi3",
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    running = None
+    try:
+        async with bridge:
+            running = asyncio.create_task(server.serve([listener]))
+            yield
+    finally:
+        server.should_exit = True
+        if running is not None:
+            await running
+
+
+async def _serve(bridge: Bridge, listener: socket.socket, *, check: bool) -> None:
+    stop = stop_signal()
+    async with serving(bridge, listener):
+        log.info("listening", url=url_of(listener))
+        if check:
+            spawn(bridge.is_ready())  # A server that is down is named now, and waited for.
+        await stop.wait()
+
+
+def _allow_many_files() -> None:
+    """Each listener holds a socket, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

@@ -1,0 +1,39 @@
+"""Variables that the bridge reads for itself, and the environment that a server gets."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from erabridge.options import StartError
+from erabridge.redaction import keep_secret, looks_secret
+
+_REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_read_by_the_bridge: set[str] = set()
+
+
+def expand(text: str) -> str:
+    """Replace `${VAR}` and `${VAR:-default}`. What is read is kept from servers and from the log."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        _read_by_the_bridge.add(name.upper())
+        if value := os.environ.get(name):
+            return keep_secret(value)
+        if default is None:
+            raise StartError(f"the variable {name} is not set")
+        return str(default)
+
+    return _REFERENCE.sub(value_of, text)
+
+
+def for_server(given: Mapping[str, str]) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith("ERABRIDGE_") and name.upper() not in _read_by_the_bridge
+    }
+    environment = {**inherited, **given}
+    for name, value in environment.items():
+        if looks_secret(name):
+            keep_secret(value)
+    return environment

@@ -1,0 +1,71 @@
+"""One HTTP request, as ASGI hands it over."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from erabridge.limits import Limits
+from erabridge_adapters.codec import encode
+from erabridge_adapters.messages import INVALID_REQUEST, RequestId, RpcError
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+
+JSON = (b"content-type", b"application/json")
+
+
+class HttpError(RpcError):
+    def __init__(self, status: int, message: str, id: RequestId | None = None, headers: Headers | None = None) -> None:
+        super().__init__(INVALID_REQUEST, message, id=id)
+        self.status, self.headers = status, headers or []
+
+
+class ClientLeftError(Exception):
+    pass
+
+
+class Http:
+    __slots__ = ("headers", "receive", "response_headers", "scope", "send")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope, self.receive, self.send = scope, receive, send
+        self.response_headers: Headers = []
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        if len(self.headers) != len(scope["headers"]):
+            # A proxy may have acted on the first of two, so the last must not pass for the only one.
+            self.headers = {}
+            for name, value in scope["headers"]:
+                self.headers[name] = self.headers[name] + b", " + value if name in self.headers else value
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    async def body(self, limits: Limits) -> bytes:
+        event = await self.receive()
+        first: bytes = event.get("body", b"")
+        parts, size = [first], len(first)
+        while size <= limits.message_size and event.get("more_body"):
+            event = await self.receive()
+            parts.append(event.get("body", b""))
+            size += len(parts[-1])
+        if event["type"] == "http.disconnect":
+            raise ClientLeftError
+        if size > limits.message_size:
+            error = HttpError(413, "")
+            error.reply = limits.reached("message_size").reply
+            raise error
+        return b"".join(parts)
+
+    async def respond(self, status: int, body: bytes = b"", content_type: tuple[bytes, bytes] = JSON) -> None:
+        headers = self.response_headers
+        if body:
+            headers += (content_type, (b"content-length", b"%d" % len(body)))
+        elif status != 204:
+            headers.append((b"content-length", b"0"))
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+        await self.send({"type": "http.response.body", "body": body})
+
+    async def respond_json(self, status: int, value: object) -> None:
+        await self.respond(status, encode(value))

@@ -1,0 +1,154 @@
+"""Where every request is taken in, whatever its transport."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from erabridge.background import within
+from erabridge.calls import Call, Caller, Origin, Question
+from erabridge.handles import Sealer
+from erabridge.options import Options
+from erabridge.route.parking import Parking
+from erabridge.route.route import Route
+from erabridge.trace import Trace
+from erabridge_adapters import parsing
+from erabridge_adapters.era import subscriptions
+from erabridge_adapters.era.envelope import Envelope
+from erabridge_adapters.era.headers import Received
+from erabridge_adapters.messages import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RpcError, failure
+from erabridge_adapters.methods import LEGACY_ONLY
+from erabridge_adapters.revisions import NEWEST_MODERN
+
+
+class Outlet(Protocol):
+    def send(self, message: Message) -> None:
+        """A notification or a question, ahead of the reply."""
+
+    def end(self, reply: Message | list[Message] | None) -> None:
+        """The reply, or None if there will be none."""
+
+
+class Desk:
+    def __init__(self, options: Options, *, one_client: bool, trace: Trace | None = None) -> None:
+        self.limits = options.limits
+        self.trace = trace or (Trace() if options.trace else None)
+        self.route = Route(options, self.trace, one_client=one_client)
+        self._parking = Parking(self.route.serve, Sealer(), self.limits)
+        self._calls: set[FrontCall] = set()
+        self._listens: set[FrontCall] = set()
+        self._emptied: asyncio.Event | None = None
+
+    async def open(self) -> None:
+        await self.route.server.dialer.prepare()
+
+    def parse(self, data: bytes) -> Message | list[Message | RpcError]:
+        if parsing.nests_deeper(data, self.limits.nesting):
+            raise self.limits.reached("nesting", parsing.sniff_id(data, reply=False))
+        parsed = parsing.parse(data)
+        if self.trace:
+            for message in parsed if isinstance(parsed, list) else [parsed]:
+                if isinstance(message, Message):
+                    self.trace.show("client", message, from_peer=True)
+        return parsed
+
+    def serve(self, call: "FrontCall") -> None:
+        method = call.request.method
+        try:
+            if self._emptied is not None:
+                raise RpcError(INTERNAL_ERROR, "The bridge is shutting down, and did not run this request")
+            if call.origin.client is not None:
+                self._admit(call, self._calls, self.limits.calls, "calls")
+                self.route.serve(call)
+                return
+            if method in LEGACY_ONLY:
+                raise RpcError(
+                    METHOD_NOT_FOUND, f"Method not found: {method} is not part of {call.origin.revision.name}"
+                )
+            if method == subscriptions.LISTEN:
+                self._admit(call, self._listens, self.limits.listeners, "listeners")
+            else:
+                self._admit(call, self._calls, self.limits.calls, "calls")
+            self._parking.serve(call)
+        except Exception as error:
+            call.fail(error)
+
+    def notify_modern(self, notification: Message, caller: Caller, headers: Received | None = None) -> None:
+        self.route.notify(notification, Origin(caller, NEWEST_MODERN, Envelope({}), None, headers))
+
+    def release(self, call: "FrontCall") -> None:
+        self._calls.discard(call)
+        if self._listens:
+            self._listens.discard(call)
+        if self._emptied is not None and not self._calls:
+            self._emptied.set()
+
+    async def drain(self, *, patient: bool = False) -> None:
+        """Take no more requests, and give the running ones their time. If patient, a server's start does not count."""
+        self._emptied = self._emptied or asyncio.Event()
+        if not self._calls:
+            self._emptied.set()
+        while not await within(self.limits.drain, self._emptied.wait()):
+            if not (patient and self.route.server.is_starting):
+                break
+        self.end_all()
+
+    def end_all(self) -> None:
+        for call in list(self._listens):
+            call.end_early(subscriptions.graceful_end(call.request))
+        for call in list(self._calls):
+            call.end_early(failure(INTERNAL_ERROR, f"The bridge shut down: {self.limits.describe('drain')}"))
+
+    async def close(self) -> None:
+        self._parking.close()
+        await self.route.close()
+
+    def _admit(self, call: "FrontCall", calls: "set[FrontCall]", limit: int, name: str) -> None:
+        if len(calls) >= limit:
+            raise self.limits.reached(name)
+        calls.add(call)
+
+
+class FrontCall(Call):
+    """A client's request. It is answered once, and says nothing after that."""
+
+    on_end: Callable[[Message | None], object] | None = None
+
+    def __init__(self, request: Message, origin: Origin, outlet: Outlet, desk: Desk) -> None:
+        self.request, self.origin, self._desk = request, origin, desk
+        self._outlet: Outlet | None = outlet
+
+    def emit(self, notification: Message) -> None:
+        if self._outlet is not None:
+            self._outlet.send(notification)
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        if self.origin.client is None:
+            super().ask(questions)
+        else:
+            self.origin.client.ask(questions, self._outlet.send if self._outlet else None)
+
+    def withdraw(self, question: Question) -> None:
+        if self.origin.client is not None:
+            self.origin.client.withdraw(question)
+
+    def finish(self, reply: Message) -> None:
+        self.handler = None
+        self._end(Message("2.0", self.request.id, "", None, reply.result, reply.error))
+
+    def cancel(self, reason: str | None = None) -> None:
+        self._end(None)
+        super().cancel(reason)
+
+    def end_early(self, reply: Message) -> None:
+        """Answer in the server's place, and cancel what it is doing."""
+        self._end(reply.with_id(self.request.id))
+        super().cancel(None if reply.error is None else reply.complaint)
+
+    def _end(self, reply: Message | None) -> None:
+        outlet, self._outlet = self._outlet, None
+        if outlet is not None:
+            self._desk.release(self)
+            outlet.end(reply)
+            if self.on_end is not None:
+                self.on_end(reply)
+                self.on_end = None

@@ -1,0 +1,193 @@
+"""One server's MCP endpoints: Streamable HTTP of both eras at `mcp`, and 2024's HTTP+SSE at `sse` and `messages`."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qs
+
+from erabridge.background import now
+from erabridge.calls import Caller, Origin
+from erabridge.front.asgi import Http, HttpError
+from erabridge.front.desk import Desk, FrontCall
+from erabridge.front.response import Response, Watch
+from erabridge.front.sessions import HttpSession, Sessions
+from erabridge_adapters.era import errors, headers
+from erabridge_adapters.era.envelope import Envelope, envelope_of
+from erabridge_adapters.era.subscriptions import LISTEN
+from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RpcError
+from erabridge_adapters.methods import MODERN_ONLY
+from erabridge_adapters.revisions import LEGACY
+
+Parsed = Message | list[Message | RpcError]
+
+_MODERN_STATUSES: dict[int | None, int] = {**dict.fromkeys(errors.MODERN_REFUSALS, 400), METHOD_NOT_FOUND: 404}
+_LEGACY_VERSIONS = {None, *(name.encode() for name in LEGACY)}
+
+
+class Endpoints:
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self.sessions = Sessions(desk)
+        self._watch = Watch()
+        self.handlers: dict[tuple[str, str], Callable[[Http, Caller], Awaitable[None]]] = {
+            ("mcp", "POST"): self._post,
+            ("mcp", "GET"): self._get,
+            ("mcp", "DELETE"): self._delete,
+            ("sse", "GET"): self._get_sse,
+            ("messages", "POST"): self._post_sse,
+        }
+
+    async def _read(self, http: Http) -> Parsed:
+        # A page can post other types without asking the browser for leave.
+        if http.headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
+            raise HttpError(415, "The Content-Type must be application/json")
+        return self.desk.parse(await http.body(self.desk.limits))
+
+    async def _post(self, http: Http, caller: Caller) -> None:
+        parsed = await self._read(http)
+        response = Response(http, self.desk, self._watch)
+        session_id = http.headers.get(b"mcp-session-id")
+        claims_legacy = http.headers.get(b"mcp-protocol-version") in _LEGACY_VERSIONS
+        id = parsed.id if isinstance(parsed, Message) and parsed.method else None
+        if isinstance(parsed, Message) and parsed.method:
+            envelope = envelope_of(parsed)
+            if envelope.version is None and parsed.method == "initialize" and id is not None:
+                return await self._initialize(http, caller, parsed, response)
+            if envelope.version is not None or parsed.method in MODERN_ONLY or not (claims_legacy or session_id):
+                self._serve_modern(http, caller, parsed, envelope, response)
+                return await response.run()
+        if session_id is None:
+            if id is not None and isinstance(parsed, Message):
+                self._serve_modern(http, caller, parsed, envelope_of(parsed), response)
+            raise HttpError(400, "Only a legacy session takes this message, and it has no Mcp-Session-Id header")
+        session = self.sessions.find(session_id.decode("latin-1"), caller, id)
+        if not claims_legacy:
+            raise HttpError(400, f"The MCP-Protocol-Version of a session must be one of {', '.join(LEGACY)}", id)
+        response.detour = session.push
+        if id is not None or (isinstance(parsed, list) and any(map(_wants_reply, parsed))):
+            session.posts[response] = None
+            session.deliver_held(questions_only=True)
+        else:
+            response.empty_status = 202
+        try:
+            session.channel.receive(parsed, response)
+            if call := session.channel.calls.get(id):
+                response.on_overflow = call.end_early
+            return await response.run()
+        finally:
+            session.posts.pop(response, None)
+
+    def _serve_modern(
+        self, http: Http, caller: Caller, message: Message, envelope: Envelope, response: Response
+    ) -> None:
+        if message.id is None:
+            self.desk.notify_modern(message, caller, http.headers)
+            response.empty_status = 202
+            return response.end(None)
+        try:
+            headers.check_standard_headers(message, envelope.version, http.headers)
+            origin = Origin(caller, envelope.revision, envelope, None, http.headers)
+        except RpcError as error:
+            error.reply = error.reply.with_id(message.id)
+            raise
+        if message.method == LISTEN and not response.can_stream:
+            raise HttpError(406, f"{LISTEN} needs Accept: text/event-stream", message.id)
+        call = FrontCall(message, origin, response, self.desk)
+        response.statuses, response.on_leave, response.on_overflow = _MODERN_STATUSES, call.cancel, call.end_early
+        return self.desk.serve(call)
+
+    async def _initialize(self, http: Http, caller: Caller, request: Message, response: Response) -> None:
+        session = self._open_session(caller, request)
+        header = (b"mcp-session-id", session.id.encode())
+
+        def ended(reply: Message | None) -> None:
+            if reply is None or reply.error is not None:
+                self.sessions.close(session)
+                if header in http.response_headers:
+                    http.response_headers.remove(header)
+
+        http.response_headers.append(header)
+        response.on_leave = lambda: ended(None)
+        session.channel.receive(request, _Observed(response, ended))
+        await response.run()
+
+    def _open_session(self, caller: Caller, request: Message | None = None) -> HttpSession:
+        try:
+            return self.sessions.open(caller)
+        except RpcError as refusal:
+            error = HttpError(503, "")
+            error.reply = refusal.reply.with_id(request.id if request else None)
+            raise error from None
+
+    def _session_of(self, http: Http, caller: Caller) -> HttpSession:
+        if (id := http.header(b"mcp-session-id")) is None:
+            words = "Without a legacy session this endpoint takes only POST. Clients of HTTP+SSE connect to /sse."
+            raise HttpError(405, words, headers=[(b"allow", b"POST")])
+        return self.sessions.find(id, caller)
+
+    async def _get(self, http: Http, caller: Caller) -> None:
+        await self._stand_by(http, self._session_of(http, caller), b": open\n\n")
+
+    async def _delete(self, http: Http, caller: Caller) -> None:
+        self.sessions.close(self._session_of(http, caller))
+        await http.respond(200)
+
+    async def _get_sse(self, http: Http, caller: Caller) -> None:
+        session = self._open_session(caller)
+        # Relative, so that it holds behind any proxy and under any prefix.
+        inbox = f"{'../' if http.scope['path'].endswith('/') else ''}messages?sessionId={session.id}"
+        try:
+            await self._stand_by(http, session, f"event: endpoint\ndata: {inbox}\n\n".encode())
+        finally:
+            self.sessions.close(session)
+
+    async def _post_sse(self, http: Http, caller: Caller) -> None:
+        session = self.sessions.find(
+            parse_qs(http.scope["query_string"].decode("latin-1")).get("sessionId", [""])[0], caller
+        )
+        parsed = await self._read(http)
+        if session.stream is None:
+            raise HttpError(404, "The session's event stream has closed")
+        session.channel.receive(parsed, _OnStream(session.stream))
+        await http.respond(202)
+
+    async def _stand_by(self, http: Http, session: HttpSession, first_event: bytes) -> None:
+        stream = Response(http, self.desk, self._watch)
+        if not stream.can_stream:
+            raise HttpError(406, "This stream needs Accept: text/event-stream")
+        if session.stream is not None:
+            session.stream.end(None)
+        session.stream = stream
+        stream.write(first_event)
+        session.deliver_held()
+        try:
+            await stream.run()
+        finally:
+            if session.stream is stream:
+                session.stream, session.used_at = None, now()
+
+
+class _OnStream:
+    """The outlet of HTTP+SSE, where replies too go on the one stream."""
+
+    def __init__(self, stream: Response) -> None:
+        self._stream = stream
+
+    def send(self, message: Message) -> None:
+        self._stream.send(message)
+
+    def end(self, reply: Message | list[Message] | None) -> None:
+        if reply is not None:
+            self._stream.send(reply)
+
+
+class _Observed(_OnStream):
+    def __init__(self, response: Response, ended: Callable[[Message | None], None]) -> None:
+        super().__init__(response)
+        self._ended = ended
+
+    def end(self, reply: Message | list[Message] | None) -> None:
+        self._stream.end(reply)
+        self._ended(reply if isinstance(reply, Message) else None)
+
+
+def _wants_reply(entry: Message | RpcError) -> bool:
+    return isinstance(entry, RpcError) or (bool(entry.method) and entry.id is not None)

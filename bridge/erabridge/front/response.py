@@ -1,0 +1,169 @@
+"""An HTTP response that is plain JSON if the reply comes first, and an event stream if anything else does."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from erabridge import log
+from erabridge.background import later, spawn
+from erabridge.front.asgi import Http
+from erabridge.front.desk import Desk
+from erabridge_adapters.codec import encode
+from erabridge_adapters.messages import Message
+
+KEEP_ALIVE = 15.0
+
+_QUICK = 0.05
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Watch:
+    """Notices clients that leave. That takes a task for each response, so quick ones go unwatched."""
+
+    def __init__(self) -> None:
+        self.unwatched: set[Response] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, response: "Response") -> None:
+        self.unwatched.add(response)
+        if self._timer is None:
+            self._timer = later(_QUICK, self._watch_all)
+
+    def _watch_all(self) -> None:
+        self._timer = None
+        while self.unwatched:
+            self.unwatched.pop().start_watching()
+
+
+class Response:
+    """An outlet. Its status stays open until something must be written."""
+
+    statuses: Mapping[int | None, int] | None = None
+    """The error codes that have an HTTP status of their own."""
+    on_leave: Callable[[], object] | None = None
+    on_overflow: Callable[[Message], object] | None = None
+    detour: Callable[[Message], None] | None = None
+    """Where questions and notifications go if this response cannot take them."""
+    empty_status = 200
+    is_open = True
+    _reply: Message | list[Message] | None = None
+    _waiter: asyncio.Future[None] | None = None
+    _watcher: asyncio.Task[None] | None = None
+    _backlog = _largest = 0
+
+    def __init__(self, http: Http, desk: Desk, watch: Watch) -> None:
+        self._http, self._desk, self._watch = http, desk, watch
+        self._events: list[bytes] = []
+
+    @property
+    def can_stream(self) -> bool:
+        accept = self._http.headers.get(b"accept", b"*/*").lower()
+        return self.is_open and (b"text/event-stream" in accept or b"*/*" in accept or b"text/*" in accept)
+
+    def send(self, message: Message | list[Message]) -> None:
+        if self.can_stream:
+            if self._desk.trace:
+                self._desk.trace.show_sent(message)
+            self.write(b"event: message\ndata: %b\n\n" % encode(message))
+        elif self.detour is not None and isinstance(message, Message):
+            self.detour(message)
+
+    def write(self, event: bytes) -> None:
+        if not self.is_open:
+            return
+        self._events.append(event)
+        self._backlog += len(event)
+        self._largest = max(self._largest, len(event))
+        if self._backlog - self._largest > self._desk.limits.backlog:
+            self._overflow()
+        self._wake()
+
+    def end(self, reply: Message | list[Message] | None) -> None:
+        if self.is_open:
+            self.is_open, self._reply = False, reply
+            if reply is not None and self._desk.trace:
+                self._desk.trace.show_sent(reply)
+            self._wake()
+
+    async def run(self) -> None:
+        try:
+            if self.is_open:
+                self._watch.add(self)
+                if not self._events:
+                    self._waiter = asyncio.get_running_loop().create_future()
+                    await self._waiter
+            reply = self._reply
+            if self._events or (reply is None and self.empty_status == 200):
+                await self._stream()
+            elif reply is None:
+                await self._http.respond(self.empty_status)
+            elif self.statuses and isinstance(reply, Message) and reply.error is not None:
+                await self._http.respond(self.statuses.get(reply.code, 200), encode(reply))
+            else:
+                await self._http.respond(200, encode(reply))
+        except OSError:
+            pass  # Some ASGI servers say so that the client has left.
+        finally:
+            self._watch.unwatched.discard(self)
+            if self._watcher is not None:
+                self._watcher.cancel()
+            self._left()
+
+    def start_watching(self) -> None:
+        self._watcher = spawn(self._until_the_client_leaves())
+
+    async def _stream(self) -> None:
+        send = self._http.send
+        await send(
+            {"type": "http.response.start", "status": 200, "headers": self._http.response_headers + _STREAM_HEADERS}
+        )
+        while self.is_open:
+            if self._events:
+                await send({"type": "http.response.body", "body": self._take_events(), "more_body": True})
+            else:
+                self._waiter = asyncio.get_running_loop().create_future()
+                await self._waiter
+        if self._reply is not None:
+            self._events.append(b"event: message\ndata: %b\n\n" % encode(self._reply))
+        await send({"type": "http.response.body", "body": self._take_events()})
+
+    def _take_events(self) -> bytes:
+        events, self._events, self._backlog, self._largest = self._events, [], 0, 0
+        return b"".join(events)
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def _until_the_client_leaves(self) -> None:
+        self._timer = later(KEEP_ALIVE, self._keep_alive)
+        try:
+            while (await self._http.receive())["type"] != "http.disconnect":
+                pass
+            self._left()
+        finally:
+            self._timer.cancel()
+
+    def _keep_alive(self) -> None:
+        self._timer = later(KEEP_ALIVE, self._keep_alive)
+        if self.can_stream:
+            self.write(b": keep-alive\n\n")
+
+    def _overflow(self) -> None:
+        error = self._desk.limits.reached("backlog")
+        log.warning("closed a stream that its client does not read", reason=error)
+        self._take_events()
+        self._events.append(b": messages were dropped\n\n")
+        if self.on_overflow is not None:
+            self.on_overflow(error.reply)
+        self._left()
+
+    def _left(self) -> None:
+        on_leave, self.on_leave, self.on_overflow = self.on_leave, None, None
+        if self.is_open:
+            self.end(None)
+            if on_leave is not None:
+                on_leave()

@@ -1,0 +1,108 @@
+"""Legacy clients' HTTP sessions."""
+
+import asyncio
+import secrets
+from collections import deque
+
+from erabridge import log
+from erabridge.background import later, now
+from erabridge.calls import Caller
+from erabridge.front.asgi import HttpError
+from erabridge.front.channel import Channel
+from erabridge.front.desk import Desk
+from erabridge.front.response import Response
+from erabridge_adapters.codec import encode
+from erabridge_adapters.messages import Message, RequestId
+
+_MOST_UNDELIVERED = 1000
+_SAFE_FOR = 60.0
+
+
+class HttpSession:
+    def __init__(self, desk: Desk, caller: Caller) -> None:
+        self.id = secrets.token_urlsafe(24)
+        self.channel = Channel(desk, caller, self.push, lambda: self.stream is not None)
+        self.used_at = now()
+        self.stream: Response | None = None
+        """The standing GET stream."""
+        self.posts: dict[Response, None] = {}
+        self._backlog = desk.limits.backlog
+        self._undelivered: deque[tuple[Message, int]] = deque()
+        self._undelivered_size = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return self.stream is not None or bool(self.channel.calls)
+
+    def push(self, message: Message) -> None:
+        """Send on the standing stream, or else on any other, or else once there is one."""
+        streams = (
+            (self.stream, *reversed(self.posts)) if self.stream is None or not self.stream.is_open else (self.stream,)
+        )
+        if stream := next((stream for stream in streams if stream is not None and stream.can_stream), None):
+            return stream.send(message)
+        self._undelivered.append((message, size := len(encode(message))))
+        self._undelivered_size += size
+        while len(self._undelivered) > (1 if self._undelivered_size > self._backlog else _MOST_UNDELIVERED):
+            self._undelivered_size -= self._undelivered.popleft()[1]
+        return None
+
+    def deliver_held(self, *, questions_only: bool = False) -> None:
+        if self._undelivered and (not questions_only or any(held.id is not None for held, _ in self._undelivered)):
+            held, self._undelivered, self._undelivered_size = self._undelivered, deque(), 0
+            for message, _ in held:
+                self.push(message)
+
+    def close(self) -> None:
+        self.channel.close()
+        if self.stream is not None:
+            self.stream.end(None)
+
+
+class Sessions:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._by_id: dict[str, HttpSession] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def open(self, caller: Caller) -> HttpSession:
+        limits = self._desk.limits
+        if len(self._by_id) >= limits.sessions:
+            if not (idle := self._idle_for(_SAFE_FOR)):
+                raise limits.reached("sessions")
+            log.warning("closed the least used client session", reason=limits.describe("sessions"))
+            self.close(min(idle, key=lambda session: session.used_at))
+        session = HttpSession(self._desk, caller)
+        self._by_id[session.id] = session
+        self._sweep = self._sweep or later(min(60, limits.idle), self._close_idle)
+        return session
+
+    def find(self, id: str, caller: Caller, request_id: RequestId | None = None) -> HttpSession:
+        session = self._by_id.get(id)
+        if session is None or session.channel.caller.name != caller.name:
+            raise HttpError(404, "Unknown session: send initialize to open a new one", request_id)
+        session.used_at = now()
+        return session
+
+    def close(self, session: HttpSession) -> None:
+        if self._by_id.pop(session.id, None):
+            session.close()
+
+    def close_all(self) -> None:
+        if self._sweep is not None:
+            self._sweep.cancel()
+        for session in list(self._by_id.values()):
+            self.close(session)
+
+    def _idle_for(self, seconds: float) -> list[HttpSession]:
+        since = now() - seconds
+        return [session for session in self._by_id.values() if session.used_at < since and not session.is_busy]
+
+    def _close_idle(self) -> None:
+        for session in self._idle_for(self._desk.limits.idle):
+            log.info("closed an idle client session", reason=self._desk.limits.describe("idle"))
+            self.close(session)
+        self._sweep = later(min(60, self._desk.limits.idle), self._close_idle)

@@ -1,0 +1,164 @@
+"""The stdio front: one client, on the process's own input and output."""
+
+import asyncio
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable
+
+from erabridge import log
+from erabridge.background import within
+from erabridge.calls import ANYONE
+from erabridge.front.channel import Channel
+from erabridge.front.desk import Desk
+from erabridge.lines import LineReader, LineWriter
+from erabridge_adapters.codec import encode
+from erabridge_adapters.messages import Message, RpcError
+from erabridge_adapters.parsing import sniff_id
+
+_STDIN, _STDOUT = 0, 1
+_CHUNK = 1 << 18
+
+
+class StdioFront:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._channel = Channel(desk, ANYONE, self.send)
+        self._reader = LineReader(desk.limits.message_size, self._line, self._too_long)
+        self._writer = LineWriter(self._write)
+        self._pipe: asyncio.WriteTransport | None = None
+        self._output = _Output(self._client_left)
+        self._input_ended = asyncio.Event()
+        self._largest = 0
+        self._has_warned = False
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Serve until the input ends or `stop` is set, and then until the running calls are answered."""
+        await self._connect()
+        stopped, ended = asyncio.ensure_future(stop.wait()), asyncio.ensure_future(self._input_ended.wait())
+        await asyncio.wait([stopped, ended], return_when=asyncio.FIRST_COMPLETED)
+        if ended.done() and self._channel.session is not None:
+            self._channel.session.stop_asking("The client has closed its output")
+        draining = asyncio.ensure_future(self._desk.drain(patient=not stop.is_set()))
+        # A client that has closed our input and then sends a signal has waited long enough.
+        await asyncio.wait([draining] if stopped.done() else [draining, stopped], return_when=asyncio.FIRST_COMPLETED)
+        for task in (stopped, ended, draining):
+            task.cancel()
+        self._desk.end_all()
+        self._channel.close()
+        self._writer.flush()
+        if self._pipe is not None:
+            self._pipe.close()
+            await within(self._desk.limits.drain, self._output.closed.wait())
+
+    def send(self, message: Message) -> None:
+        if message.id is None and self._is_behind():
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    "dropping notifications that the client does not read", reason=self._desk.limits.describe("backlog")
+                )
+        else:
+            self.end(message)
+
+    def end(self, reply: Message | list[Message] | None) -> None:
+        if reply is not None:
+            if self._desk.trace:
+                self._desk.trace.show_sent(reply)
+            self._writer.write(encode(reply))
+
+    async def _connect(self) -> None:
+        loop = asyncio.get_running_loop()
+        if _is_pipe(_STDOUT):
+            self._pipe, _ = await loop.connect_write_pipe(lambda: self._output, open(os.dup(_STDOUT), "wb", 0))  # noqa: SIM115
+        if _is_pipe(_STDIN):
+            reader = _Input(self._reader.feed, self._end_of_input)
+            await loop.connect_read_pipe(lambda: reader, open(os.dup(_STDIN), "rb", 0))  # noqa: SIM115
+        else:
+            threading.Thread(target=self._read_blocking, args=(loop,), daemon=True).start()
+
+    def _read_blocking(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Files, terminals and Windows' pipes cannot be polled."""
+
+        async def feed(chunk: bytes) -> None:
+            self._reader.feed(chunk)
+
+        try:
+            while chunk := os.read(_STDIN, _CHUNK):
+                asyncio.run_coroutine_threadsafe(feed(chunk), loop).result()
+        finally:
+            loop.call_soon_threadsafe(self._end_of_input)
+
+    def _write(self, data: bytes) -> None:
+        if self._pipe is None:
+            try:
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+            except OSError:
+                self._client_left()
+        elif not self._pipe.is_closing():
+            self._largest = max(len(data), self._largest if self._pipe.get_write_buffer_size() else 0)
+            self._pipe.write(data)
+
+    def _is_behind(self) -> bool:
+        return self._pipe is not None and self._pipe.get_write_buffer_size() > self._desk.limits.backlog + self._largest
+
+    def _line(self, line: bytes) -> None:
+        try:
+            parsed = self._desk.parse(line)
+            if (
+                self._output.is_paused
+                and isinstance(parsed, Message)
+                and parsed.method
+                and parsed.id is not None
+                and self._is_behind()
+            ):
+                raise self._desk.limits.reached("backlog", parsed.id)
+            self._channel.receive(parsed, self)
+        except RpcError as error:
+            self.end(error.reply)
+
+    def _too_long(self, ends: bytes) -> None:
+        self.end(self._desk.limits.reached("message_size", sniff_id(ends, reply=False)).reply)
+
+    def _end_of_input(self) -> None:
+        self._reader.end()
+        self._input_ended.set()
+
+    def _client_left(self) -> None:
+        self._channel.close()
+        self._input_ended.set()
+
+
+class _Input(asyncio.Protocol):
+    def __init__(self, feed: Callable[[bytes], None], ended: Callable[[], None]) -> None:
+        self._feed, self._ended = feed, ended
+
+    def data_received(self, data: bytes) -> None:
+        self._feed(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended()
+
+
+class _Output(asyncio.Protocol):
+    def __init__(self, lost: Callable[[], None]) -> None:
+        self._lost = lost
+        self.is_paused = False
+        self.closed = asyncio.Event()
+
+    def pause_writing(self) -> None:
+        self.is_paused = True
+
+    def resume_writing(self) -> None:
+        self.is_paused = False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+        self._lost()
+
+
+def _is_pipe(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))

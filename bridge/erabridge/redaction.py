@@ -1,0 +1,51 @@
+"""Keeps secrets and terminal control codes out of what the bridge writes for people."""
+
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+HIDDEN = "[hidden]"
+
+_SHORTEST_SECRET = 6  # Hiding "1" or "true" everywhere would garble the log and protect nothing.
+_SECRET_NAME = re.compile(
+    r"(?<!progress)token(?!s)|secret|passw|passphrase|credential|authorization|cookie|(api|access|private)[-_]?key|_key$",
+    re.IGNORECASE,
+)
+_BEARER = re.compile(r"(?<=bearer )[\w.~+/=-]{8,}", re.IGNORECASE)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_secrets: set[str] = set()
+
+
+def keep_secret(value: str) -> str:
+    if len(value) >= _SHORTEST_SECRET:
+        _secrets.add(value)
+    return value
+
+
+def looks_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def redacted(text: str) -> str:
+    for secret in sorted((secret for secret in _secrets if secret in text), key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return _BEARER.sub(HIDDEN, text)
+
+
+def printable(text: str) -> str:
+    """One line of inert text."""
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], redacted(text))
+
+
+def without_secret_fields(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: HIDDEN if looks_secret(key) else without_secret_fields(value[key]) for key in value}
+    if isinstance(value, list):
+        return [without_secret_fields(element) for element in value]
+    return redacted(value) if isinstance(value, str) else value
+
+
+def origin_of(url: str) -> str:
+    """A URL as it may be shown: hosted servers put keys in the user, the path and the query alike."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

@@ -1,0 +1,170 @@
+"""Lets a modern client be asked things in the middle of a call: the call parks, and the client's retry resumes it."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import count
+
+from erabridge.background import later
+from erabridge.calls import Call, Question, Serve
+from erabridge.handles import Sealer
+from erabridge.limits import Limits
+from erabridge_adapters.codec import Fields, load
+from erabridge_adapters.era import errors, keys, logs, questions
+from erabridge_adapters.messages import INVALID_PARAMS, Message, RpcError, success
+from erabridge_adapters.methods import CARRIERS
+
+PURPOSE = "parked call"
+
+
+class Parking:
+    def __init__(self, onward: Serve, sealer: Sealer, limits: Limits) -> None:
+        self._onward, self._sealer, self.limits = onward, sealer, limits
+        self._parked: dict[str, Conversation] = {}
+        self._tickets = count()
+
+    def __len__(self) -> int:
+        return len(self._parked)
+
+    def serve(self, call: Call) -> None:
+        request = call.request
+        if request.method not in CARRIERS:
+            return self._onward(call)
+        state = request.params.get("requestState") if request.params else None
+        if state is not None and (ticket := self._sealer.open(load(state), *_binding(call))) is not None:
+            if (conversation := self._parked.get(ticket)) is None:
+                raise unusable_state()
+            return conversation.resume(call)
+        # Any other state is a modern server's own, or is refused where a legacy server is found.
+        return self._onward(Conversation(call, self))
+
+    def park(self, conversation: "Conversation", call: Call) -> tuple[str, str]:
+        """A ticket, and the handle that the client gets for it."""
+        if len(self._parked) >= self.limits.parked:
+            raise self.limits.reached("parked")
+        ticket = f"{self._sealer.instance}.{next(self._tickets)}"
+        self._parked[ticket] = conversation
+        return ticket, self._sealer.seal(ticket, *_binding(call))
+
+    def release(self, ticket: str) -> None:
+        del self._parked[ticket]
+
+    def close(self) -> None:
+        for conversation in list(self._parked.values()):
+            conversation.cancel("The bridge is shutting down")
+
+
+def unusable_state() -> RpcError:
+    words = "This requestState has expired, was used already, or belongs to another request. Nothing was run again."
+    return RpcError(INVALID_PARAMS, words)
+
+
+def _binding(call: Call) -> tuple[str, ...]:
+    return PURPOSE, call.origin.caller.name, questions.fingerprint(call.request)
+
+
+class Conversation(Call):
+    """One run of a request, which may span several of the client's requests."""
+
+    _outcome: Message | None = None
+    _stay: tuple[str, asyncio.TimerHandle] | None = None
+    _asked = 0
+
+    def __init__(self, call: Call, parking: Parking) -> None:
+        self.request, self.origin = call.request, call.origin
+        self._parking = parking
+        self._waiting: Call | None = call
+        self._open: dict[str, Question] = {}
+        call.handler = self
+
+    def emit(self, notification: Message) -> None:
+        if (call := self._waiting) is None:
+            return
+        # A retry has a progress token and a log level of its own.
+        if call.request is not self.request:
+            if notification.method == "notifications/progress":
+                token = call.origin.envelope.meta.get(keys.PROGRESS_TOKEN)
+                if token is None:
+                    return
+                notification = notification.with_params({keys.PROGRESS_TOKEN: token})
+            elif logs.is_log(notification) and not logs.covers(
+                call.origin.envelope.log_level, notification.param("level")
+            ):
+                return
+        call.emit(notification)
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        for question in questions:
+            self._asked += 1
+            self._open[f"q{self._asked}"] = question
+        if self.cancelled:
+            self.cancel()
+        else:
+            self._reply_if_due()
+
+    def withdraw(self, question: Question) -> None:
+        self._open = {key: other for key, other in self._open.items() if other is not question}
+
+    def finish(self, reply: Message) -> None:
+        self.handler = None
+        if (call := self._waiting) is not None and not self._open:
+            self._waiting = None
+            call.finish(reply)
+        else:
+            self._outcome = reply
+
+    def cancel(self, reason: str | None = None) -> None:
+        self._leave()
+        self._waiting = None
+        unanswered, self._open = self._open, {}
+        super().cancel(reason)
+        for question in unanswered.values():
+            question.refuse(reason or "The client cancelled the request")
+
+    def resume(self, retry: Call) -> None:
+        answers = questions.answers_in(retry.request, self._requests())
+        self._leave()
+        self.origin = retry.origin
+        for key, answer in answers.items():
+            if question := self._open.pop(key, None):
+                question.respond(success(answer))
+        self._waiting, retry.handler = retry, self
+        self._reply_if_due()
+
+    def _requests(self) -> dict[str, Message]:
+        return {key: question.request for key, question in self._open.items()}
+
+    def _reply_if_due(self) -> None:
+        if (call := self._waiting) is None:
+            return
+        if not self._open:
+            if self._outcome is not None:
+                self.finish(self._outcome)
+            return
+        try:
+            self._check_declared(call)
+            ticket, handle = self._parking.park(self, call)
+        except RpcError as error:
+            self.cancel(str(error))
+            call.finish(error.reply)
+            return
+        limits = self._parking.limits
+        expiry = later(limits.answer_wait, self.cancel, f"The client did not answer: {limits.describe('answer_wait')}")
+        self._stay, self._waiting = (ticket, expiry), None
+        asked = questions.input_requests(self._requests())
+        call.finish(success({"resultType": "input_required", "inputRequests": asked, "requestState": handle}))
+
+    def _check_declared(self, call: Call) -> None:
+        lacking: Fields = {}
+        for question in self._open.values():
+            for feature, parts in (
+                questions.undeclared(question.request, call.origin.envelope.capabilities) or {}
+            ).items():
+                lacking[feature] = {**lacking.get(feature, {}), **parts}
+        if lacking:
+            raise errors.missing_capability(lacking)
+
+    def _leave(self) -> None:
+        if self._stay is not None:
+            (ticket, expiry), self._stay = self._stay, None
+            expiry.cancel()
+            self._parking.release(ticket)

@@ -1,0 +1,141 @@
+"""The way to one server, with a lane for each caller."""
+
+import asyncio
+
+from erabridge.background import Shared, within
+from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Origin, exchange
+from erabridge.options import Options
+from erabridge.route.direct import DirectSession
+from erabridge.route.emulated import EmulatedSession
+from erabridge.route.modern import ModernBackend
+from erabridge.route.pool import Pool
+from erabridge.route.seat import Partner, Seat
+from erabridge.trace import Trace
+from erabridge.upstream.connection import Connection
+from erabridge.upstream.link import Refusal
+from erabridge.upstream.server import Server
+from erabridge_adapters.codec import Fields
+from erabridge_adapters.era import opening
+from erabridge_adapters.era.envelope import envelope_of
+from erabridge_adapters.messages import Message
+from erabridge_adapters.revisions import NEWEST_MODERN, Era
+
+
+class Route:
+    def __init__(self, options: Options, trace: Trace | None, *, one_client: bool) -> None:
+        self.options = options
+        self.one_client = one_client
+        """Whether all requests are known to come from the same client, as behind a stdio front."""
+        self.server = Server(options, trace, keeps_spare=not one_client)
+        self._lanes: dict[str, Lane] = {}
+        self._checking: Shared[bool] = Shared()
+
+    def serve(self, call: Call) -> None:
+        origin = call.origin
+        lane = self._lanes.get(origin.caller.name) or self._lane(origin.caller)
+        if origin.client is None:
+            lane.serve_modern(call)
+        else:
+            lane.seat_of(origin.client, origin).serve(call)
+
+    def notify(self, notification: Message, origin: Origin) -> None:
+        lane = self._lane(origin.caller)
+        if origin.client is None:
+            lane.notify_modern(notification)
+        else:
+            lane.seat_of(origin.client, origin).notify(notification)
+
+    async def answers(self, wait: float) -> bool:
+        """Whether the server answers now, within `wait` seconds."""
+        check = asyncio.ensure_future(self._checking.get(self._check))
+        return await within(wait, check) and check.result()
+
+    async def _check(self) -> bool:
+        if not self.server.connections:
+            discover = opening.discover(opening.hello({}), NEWEST_MODERN)
+            origin = Origin(ANYONE, NEWEST_MODERN, envelope_of(discover))
+            return (await exchange(self.serve, discover, origin)).error is None
+        connection = max(self.server.connections, key=lambda connection: connection.used_at)
+        assert connection.heartbeat is not None
+        reply = await connection.request(connection.heartbeat)
+        if type(reply) is Refusal:
+            connection.doubt()
+        return type(reply) is Message
+
+    async def close(self) -> None:
+        self._checking.cancel()
+        for lane in self._lanes.values():
+            lane.close()
+        await self.server.close()
+
+    def _lane(self, caller: Caller) -> "Lane":
+        if caller.name not in self._lanes:
+            self._lanes[caller.name] = Lane(self, caller)
+        return self._lanes[caller.name]
+
+
+class Lane:
+    """All that one caller has at a server. Two lanes share no connection."""
+
+    def __init__(self, route: Route, caller: Caller) -> None:
+        self._route, self._caller = route, caller
+        self._modern: ModernBackend | None = None
+        self._pool = Pool(route.options, route.one_client, self._connect_for_pool, self.serve_modern)
+        self._seats: dict[LegacyClient, Seat] = {}
+        self._connecting = asyncio.Lock()
+
+    def serve_modern(self, call: Call) -> None:
+        if self._modern is not None and self._modern.connection.ending is None:
+            self._modern.serve(call)
+        else:
+            self._pool.serve(call)
+
+    def notify_modern(self, notification: Message) -> None:
+        if self._has_modern():
+            assert self._modern is not None
+            self._modern.connection.send(notification)
+        else:
+            self._pool.notify(notification)
+
+    def seat_of(self, client: LegacyClient, origin: Origin) -> Seat:
+        if (seat := self._seats.get(client)) is None:
+            seat = self._seats[client] = Seat(client, origin, self._partner_for)
+            client.farewells.append(lambda: self._seats.pop(client).close())
+        return seat
+
+    def close(self) -> None:
+        self._pool.close()
+        for seat in self._seats.values():
+            seat.close()
+
+    def _has_modern(self) -> bool:
+        return self._modern is not None and self._modern.connection.ending is None
+
+    async def _partner_for(self, seat: Seat) -> Partner:
+        if self._route.options.sharing == "caller" and (session := await self._connect("legacy", seat.client.hello)):
+            return DirectSession(seat, session)
+        return EmulatedSession(seat, self.serve_modern, self.notify_modern, self._route.options.limits)
+
+    async def _connect_for_pool(self, hello: Fields) -> Connection | None:
+        return await self._connect("modern", hello)
+
+    async def _connect(self, preferred: Era, hello: Fields) -> Connection | None:
+        """A new legacy session, or None if the one modern connection is to be used."""
+        server = self._route.server
+        # In turn while the outcome may be that one connection, and else side by side.
+        async with self._connecting:
+            wants_modern = preferred == "modern" or not server.may_speak("legacy")
+            if wants_modern and self._has_modern():
+                return None
+            if server.may_speak("modern") and (wants_modern or not server.is_known):
+                return self._keep_if_modern(await server.connect(preferred, hello, self._caller))
+        return self._keep_if_modern(await server.connect(preferred, hello, self._caller))
+
+    def _keep_if_modern(self, connection: Connection) -> Connection | None:
+        if connection.revision.era == "legacy":
+            return connection
+        if self._has_modern():
+            connection.close()
+        else:
+            self._modern = ModernBackend(connection, self.serve_modern, self._route.one_client)
+        return None

@@ -1,0 +1,170 @@
+"""One request on a shared legacy session."""
+
+import asyncio
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from erabridge.background import later
+from erabridge.calls import Call, Question, Relay
+from erabridge.route.turns import Habit
+from erabridge.upstream.link import Outage
+from erabridge_adapters.chain import Chain
+from erabridge_adapters.codec import load
+from erabridge_adapters.messages import Message
+from erabridge_adapters.methods import CARRIERS
+
+if TYPE_CHECKING:
+    from erabridge.route.shared import SharedSession
+
+_GATHERING = 0.03
+"""Questions that come this close together go to the client together."""
+_WIND_UP = 0.5
+"""A call that has been refused its answers usually ends by itself, which is surer than a cancel."""
+
+
+class Run(Relay):
+    _has_started = _has_ended = False
+    _rounds = 0
+    _gathering: asyncio.TimerHandle | None = None
+
+    def __init__(self, parent: Call, session: "SharedSession", chain: Chain) -> None:
+        request = parent.request
+        super().__init__(parent, chain.to_server(request))
+        self._session, self._chain = session, chain
+        self.can_carry = request.method in CARRIERS
+        self.tool = tool_of(request)
+        self.step: Hashable = self.tool
+        self._asking: dict[Question, Question | None] = {}
+        """The server's open questions, each with its twin if that is with the client."""
+        self._answers: list[tuple[Question, Message]] = []
+
+    @property
+    def has_questions(self) -> bool:
+        return bool(self._asking)
+
+    def start(self) -> None:
+        self._has_started = True
+        self._session.attribution.runs(self)
+        try:
+            self._session.connection.start(self)
+        except Exception as error:
+            self.fail(error)
+
+    def take(self, question: Question) -> None:
+        if self.cancelled or self._has_ended or not self.can_carry:
+            question.refuse(f"The client cannot be asked: its {self.request.method} is over or takes no questions")
+        elif not self._session.roots.answers_for(self, question):
+            self._asking[question] = None
+            self._session.owners[question] = self
+            self._gathering = self._gathering or later(_GATHERING, self._hand_over)
+
+    def let_go(self, question: Question) -> None:
+        """The server has withdrawn a question, so the call counts as running again."""
+        self._session.owners.pop(question, None)
+        if twin := self._asking.pop(question, None):
+            twin.drop()
+            self.parent.withdraw(twin)
+        if not self._asking and not self._has_ended:
+            self._go_on()
+
+    def emit(self, notification: Message) -> None:
+        if not self.cancelled:
+            self.parent.emit(self._chain.to_client(notification))
+
+    def finish(self, reply: Message) -> None:
+        session, provably = self._session, type(reply) is not Outage
+        if self.can_carry and not self._asking and not self.cancelled and _succeeded(reply):
+            session.habits.note(self.step, Habit.QUIET)
+        self._end(provably)
+        if reply.error is None or not session.takes_over(self.parent, reply):
+            self.parent.finish(self._chain.to_client(reply, self.parent.request))
+
+    def bounce(self, reply: Message) -> None:
+        self._end(provably=True)
+        self.parent.resend(self._session.reroute, reply)
+
+    def cancel(self, reason: str | None = None) -> None:
+        self.cancelled = True
+        was_asking = bool(self._asking or self._answers)
+        for question, twin in list(self._asking.items()):
+            self._session.owners.pop(question, None)
+            question.refuse(reason or "The client cancelled the request")
+            if twin is not None and twin.is_open:
+                twin.drop()
+                self.parent.withdraw(twin)
+        for question, _ in self._answers:
+            question.refuse(reason or "The client cancelled the request")
+        self._asking, self._answers = {}, []
+        if not self._has_started:
+            self._end(provably=True)
+        elif was_asking and not self._has_ended:
+            self._session.attribution.runs(self)
+            later(_WIND_UP, super().cancel, reason)
+        else:
+            super().cancel(reason)
+        self._session.attribution.cancels(self)
+
+    def _end(self, provably: bool) -> None:
+        self.handler, self._has_ended = None, True
+        self._session.attribution.ends(self, provably=provably)
+        if self._asking or self._answers:
+            self._outlive_questions()
+
+    def _outlive_questions(self) -> None:
+        """The call did not wait for these, so they were never its own. One that is with the client stays there."""
+        for question, twin in list(self._asking.items()):
+            self._session.roots.outlived(question)
+            if twin is None:
+                del self._asking[question], self._session.owners[question]
+                self._session.place(question)
+        self._deliver()
+
+    def _hand_over(self) -> None:
+        self._gathering = None
+        twins = []
+        for question in [question for question, twin in self._asking.items() if twin is None]:
+            twins.append(self._twin_of(question))
+            self._asking[question] = twins[-1]
+        if twins:
+            self._rounds += 1
+            self._session.attribution.parks(self)
+            self.step = (self.tool, self._rounds)
+            self.parent.ask(twins)
+
+    def _twin_of(self, question: Question) -> Question:
+        def answered(reply: Message) -> None:
+            if question not in self._asking:
+                return
+            del self._asking[question], self._session.owners[question]
+            self._session.roots.answered(self, question, reply)
+            self._answers.append((question, reply))
+            # Any answer may set the call running, so all are delivered together, in a turn.
+            if self._has_ended:
+                self._deliver()
+            elif not any(self._asking.values()):
+                self._session.in_turn(self, self._go_on)
+
+        return Question(question.request, answered)
+
+    def _go_on(self) -> None:
+        if not self._has_ended:
+            self._session.attribution.runs(self)
+        else:
+            self._session.attribution.turns.leave(self)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        answers, self._answers = self._answers, []
+        for question, reply in answers:
+            question.respond(reply)
+
+
+def tool_of(request: Message) -> Hashable:
+    """What a habit is learned for. Resources are too many to tell apart."""
+    name = load(request.params.get("name")) if request.params else None
+    return request.method, name if isinstance(name, str) else None
+
+
+def _succeeded(reply: Message) -> bool:
+    # A call that fails early shows nothing of what the tool does.
+    return reply.result is not None and ("isError" not in reply.result or load(reply.result["isError"]) is not True)

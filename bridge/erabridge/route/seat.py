@@ -1,0 +1,133 @@
+"""A legacy client's place at a server. It outlasts the server's restarts, and even a change of the server's era."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Protocol
+
+from erabridge.background import spawn
+from erabridge.calls import Call, LegacyClient, Origin, Relay, exchange
+from erabridge_adapters.codec import text
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, failure, request
+
+_STANDING_ORDERS = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel")
+_MOST_WAITING_NOTIFICATIONS = 1000
+
+
+class Partner(Protocol):
+    def serve(self, call: Call) -> None: ...
+    def notify(self, notification: Message) -> None: ...
+    def close(self) -> None: ...
+
+
+def pauses() -> Iterator[float]:
+    """Seconds between attempts to get back to a server on nobody's request."""
+    pause = 0.1
+    while True:
+        yield pause
+        pause = min(pause * 2, 30)
+
+
+class Seat:
+    def __init__(self, client: LegacyClient, origin: Origin, connect: Callable[["Seat"], Awaitable[Partner]]) -> None:
+        self.client, self.origin = client, origin
+        self.standing_orders: dict[str, Message] = {}
+        """The subscriptions and the log level, which a new partner is given first."""
+        self._connect = connect
+        self._partner: Partner | None = None
+        self._waiting: deque[Call | Message] = deque()
+        self._connecting: asyncio.Task[None] | None = None
+        self._returning: asyncio.Task[None] | None = None
+        self._closed = False
+
+    def serve(self, call: Call) -> None:
+        if self._partner is None:
+            self._wait(call)
+        elif call.request.method in _STANDING_ORDERS:
+            self._partner.serve(_StandingOrder(call, self))
+        else:
+            self._partner.serve(call)
+
+    def notify(self, notification: Message) -> None:
+        if self._partner is not None:
+            self._partner.notify(notification)
+        elif len(self._waiting) < _MOST_WAITING_NOTIFICATIONS:
+            self._wait(notification)
+
+    def vacate(self, partner: Partner) -> None:
+        """The partner's connection is gone. The next request gets a new one, and so does a subscriber at once."""
+        if self._partner is partner:
+            self._partner = None
+            if self._is_subscribed() and not self._closed and (self._returning is None or self._returning.done()):
+                self._returning = spawn(self._return())
+
+    def close(self) -> None:
+        self._closed = True
+        for task in (self._connecting, self._returning):
+            if task is not None:
+                task.cancel()
+        self._turn_away(failure(INTERNAL_ERROR, "The session has ended"))
+        if self._partner is not None:
+            self._partner.close()
+
+    def _is_subscribed(self) -> bool:
+        return any(order.method == "resources/subscribe" for order in self.standing_orders.values())
+
+    def _wait(self, entry: Call | Message) -> None:
+        self._waiting.append(entry)
+        self._reconnect()
+
+    def _reconnect(self) -> asyncio.Task[None]:
+        if self._connecting is None or self._connecting.done():
+            self._connecting = spawn(self._take_partner())
+        return self._connecting
+
+    async def _take_partner(self) -> None:
+        try:
+            partner = await self._connect(self)
+        except RpcError as error:
+            return self._turn_away(error.reply)
+        with contextlib.ExitStack() as unless_seated:
+            unless_seated.callback(partner.close)
+            await asyncio.gather(
+                *(exchange(partner.serve, each, self.origin) for each in self.standing_orders.values())
+            )
+            unless_seated.pop_all()
+        self._partner, self._connecting = partner, None
+        waiting, self._waiting = self._waiting, deque()
+        for entry in waiting:
+            if isinstance(entry, Message):
+                self.notify(entry)
+            elif not entry.cancelled:
+                entry.hand_to(self.serve)
+        return None
+
+    async def _return(self) -> None:
+        for pause in pauses():
+            await asyncio.sleep(pause)
+            if self._partner is not None:
+                return
+            await asyncio.wait([self._reconnect()])
+
+    def _turn_away(self, reply: Message) -> None:
+        waiting, self._waiting = self._waiting, deque()
+        for entry in waiting:
+            if isinstance(entry, Call):
+                entry.finish(reply)
+
+
+class _StandingOrder(Relay):
+    def __init__(self, parent: Call, seat: Seat) -> None:
+        super().__init__(parent, parent.request)
+        self._orders = seat.standing_orders
+
+    def finish(self, reply: Message) -> None:
+        order = self.request
+        key = text(order.param("uri"))
+        if order.method == "resources/unsubscribe":
+            self._orders.pop(key, None)
+        elif reply.error is None:
+            # Copied, so that the client's whole message is not kept alive.
+            self._orders[key] = request(order.method, {name: order.param(name) for name in order.params or ()})
+        super().finish(reply)

@@ -1,0 +1,136 @@
+"""The one listen stream that carries a legacy client's list changes and resource updates."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from erabridge import log
+from erabridge.background import now, spawn, within
+from erabridge.calls import THE_BRIDGE, Call
+from erabridge.route.seat import pauses
+from erabridge_adapters.codec import Fields
+from erabridge_adapters.era import subscriptions
+from erabridge_adapters.era.subscriptions import RESOURCES
+from erabridge_adapters.messages import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RpcError, request
+
+_ACKNOWLEDGEMENT_WAIT = 10.0
+_OPENING_WAIT = 1.0
+_MOST_UNACKNOWLEDGED = 8
+_STABLE_AFTER = 5.0
+
+Send = Callable[[Message, Call], asyncio.Future[Message]]
+
+
+class _Stream(Call):
+    """The audience of one listen request."""
+
+    def __init__(self, wanted: Fields, send: Send, heard: Callable[["_Stream", Message], None]) -> None:
+        super().__init__(request(subscriptions.LISTEN, {"notifications": wanted}), THE_BRIDGE)
+        self._heard = heard
+        self.granted: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.end = send(self.request, self)
+
+    def emit(self, notification: Message) -> None:
+        self._heard(self, notification)
+
+
+class Subscriber:
+    def __init__(self, send: Send, tell_client: Callable[[Message], None]) -> None:
+        self._send, self._tell_client = send, tell_client
+        self.has_begun = False
+        self._lists: Fields = {}
+        self._offers_updates = False
+        self._uris: dict[str, None] = {}
+        self._stream: _Stream | None = None
+        self._changing = asyncio.Lock()
+        self._keeper: asyncio.Task[None] | None = None
+
+    async def begin(self, capabilities: Any) -> None:
+        self.has_begun = True
+        self._lists = subscriptions.list_changes_offered(capabilities)
+        self._offers_updates = subscriptions.offers_resource_updates(capabilities)
+        if self._lists:
+            # A server that is slow to acknowledge must not hold up the handshake.
+            tried = asyncio.Event()
+            self._keep(tried)
+            await within(_OPENING_WAIT, tried.wait())
+
+    async def add(self, uri: str) -> None:
+        async with self._changing:
+            granted = await self._open([*self._uris, uri])
+            if uri not in subscriptions.names_in(granted, RESOURCES):
+                code = INTERNAL_ERROR if self._offers_updates else METHOD_NOT_FOUND
+                raise RpcError(code, "The server does not offer updates of this resource", {"uri": uri})
+            self._uris[uri] = None
+
+    async def remove(self, uri: str) -> None:
+        async with self._changing:
+            if uri in self._uris:
+                del self._uris[uri]
+                if self._uris or self._lists:
+                    await self._open(list(self._uris))
+                else:
+                    self.close()
+
+    def close(self) -> None:
+        if self._keeper is not None:
+            self._keeper.cancel()
+        if self._stream is not None:
+            self._stream.end.cancel()
+        self._keeper = self._stream = None
+
+    async def _open(self, uris: list[str]) -> Fields:
+        """Replace the stream. The old one carries on until the new one is acknowledged, so nothing is missed."""
+        wanted = self._lists | ({RESOURCES: list(dict.fromkeys(uris))} if uris else {})
+        stream = _Stream(wanted, self._send, self._heard)
+        try:
+            await asyncio.wait(
+                [stream.granted, stream.end], timeout=_ACKNOWLEDGEMENT_WAIT, return_when="FIRST_COMPLETED"
+            )
+            if not stream.granted.done():
+                ended = stream.end.result() if stream.end.done() else None
+                cause = ended.complaint if ended and ended.error else "no acknowledgement came"
+                raise RpcError(INTERNAL_ERROR, f"The server did not open a stream for notifications: {cause}")
+        finally:
+            if not stream.granted.done():
+                stream.end.cancel()
+        self._keep(asyncio.Event())
+        granted = stream.granted.result()
+        return granted if isinstance(granted, dict) else {}
+
+    def _heard(self, stream: _Stream, notification: Message) -> None:
+        if notification.method != subscriptions.ACKNOWLEDGED:
+            if stream is self._stream:
+                self._tell_client(notification)
+        elif not stream.granted.done():
+            stream.granted.set_result(notification.param("notifications"))
+            if self._stream is not None:
+                self._stream.end.cancel()
+            self._stream = stream
+
+    def _keep(self, tried: asyncio.Event) -> None:
+        if self._keeper is None or self._keeper.done():
+            self._keeper = spawn(self._keep_open(tried))
+
+    async def _keep_open(self, tried: asyncio.Event) -> None:
+        waits, failures = pauses(), 0
+        # A stream that once worked is worth waiting for through any outage.
+        while failures < _MOST_UNACKNOWLEDGED or self._stream is not None:
+            if self._stream is not None and not self._stream.end.done():
+                since = now()
+                await asyncio.wait([self._stream.end])
+                waits = pauses() if now() - since > _STABLE_AFTER else waits
+                continue
+            if was_open := self._stream is not None or tried.is_set():
+                await asyncio.sleep(next(waits))
+            try:
+                async with self._changing:
+                    await self._open(list(self._uris))
+            except RpcError as error:
+                failures += 1
+                log.warning(str(error), attempt=failures)
+            else:
+                for change in subscriptions.list_changes(self._lists) if was_open else ():
+                    self._tell_client(change)  # It may have missed one.
+            tried.set()
+        log.error("gave up on the server's notifications")

@@ -1,0 +1,50 @@
+"""Fetches a server's tool list when a call cannot be made correctly without it."""
+
+from collections.abc import Awaitable, Callable
+
+from erabridge import log
+from erabridge.background import Shared, within
+from erabridge_adapters.codec import Fields, string
+from erabridge_adapters.messages import Message, request
+from erabridge_adapters.tools import UNKNOWN_TOOL, Catalog, Tool
+
+_LIST_WAIT = 10.0
+
+
+class ToolIndex:
+    def __init__(self, catalog: Catalog, send: Callable[[Message], Awaitable[Message]]) -> None:
+        self._catalog, self._send = catalog, send
+        self._is_complete = False
+        self._changes, self._changes_seen = 0, 0
+        self._fetching: Shared[None] = Shared()
+
+    def look_up(self, call: Message) -> Tool | None:
+        """The tool that a request calls, or None if the list must be fetched first."""
+        if self._changes != self._changes_seen:
+            return None
+        if self._is_complete and not self._catalog.has_special_tools:
+            return UNKNOWN_TOOL
+        tool = self._catalog.called_by(call.params)
+        return tool if self._is_complete or tool is not UNKNOWN_TOOL else None
+
+    def changed(self) -> None:
+        self._changes += 1
+
+    async def fetch(self, call: Message, params: Fields) -> Tool:
+        await self._fetching.get(lambda: self._fetch_in_time(params))
+        return self._catalog.called_by(call.params)
+
+    async def _fetch_in_time(self, params: Fields) -> None:
+        changes = self._changes
+        if not await within(_LIST_WAIT, self._fetch_pages(params)):
+            log.warning("the server was slow to list its tools; calls go on without the list")
+        self._is_complete, self._changes_seen = True, changes
+
+    async def _fetch_pages(self, params: Fields) -> None:
+        cursors: set[str] = set()
+        while (page := (await self._send(request("tools/list", params))).result) is not None:
+            self._catalog.learn(page)
+            if not (cursor := string(page.get("nextCursor"))) or cursor in cursors:
+                return
+            cursors.add(cursor)
+            params = {**params, "cursor": cursor}

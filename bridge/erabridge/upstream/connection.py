@@ -1,0 +1,273 @@
+"""Requests and their replies over one link, for any number of clients at once."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any, Protocol
+
+from erabridge import log
+from erabridge.background import Shared, later, now, spawn
+from erabridge.calls import THE_BRIDGE, Call, exchange
+from erabridge.trace import Trace
+from erabridge.upstream.frailty import Frailty
+from erabridge.upstream.link import Link, Refusal, outage
+from erabridge_adapters.codec import Fields, fields, load
+from erabridge_adapters.era import errors, keys, subscriptions
+from erabridge_adapters.messages import (
+    METHOD_NOT_FOUND,
+    Message,
+    RequestId,
+    cancellation,
+    success,
+)
+from erabridge_adapters.revisions import NEWEST_LEGACY, Revision
+
+CANCEL_GRACE = 3.0
+"""How long a cancelled call counts as running, unless the server confirms its end."""
+
+_MOST_EARLY_MESSAGES = 1000
+
+
+class Owner(Protocol):
+    """The stage of the road that a connection serves."""
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether something that has no request running still needs the connection."""
+
+    def heard(self, message: Message, during: Call | None) -> None:
+        """A question or a notification, and the call that it belongs to if that is known."""
+
+    def disconnected(self, reason: str) -> None: ...
+
+
+class _Pending:
+    __slots__ = ("call", "connection", "id", "token")
+
+    def __init__(self, connection: "Connection", call: Call, id: int) -> None:
+        self.connection, self.call, self.id = connection, call, id
+        self.token: Any = None
+
+    def cancel(self, reason: str | None = None) -> None:
+        self.connection.cancel(self, reason)
+
+
+class Connection:
+    """Each call that is started gets exactly one `finish` or `bounce`, even if it is cancelled."""
+
+    def __init__(self, link: Link, trace: Trace | None) -> None:
+        self.link = link
+        link.receiver = self
+        self.revision: Revision = NEWEST_LEGACY
+        self.greeting: Fields = {}
+        """The result of `initialize` or `server/discover`."""
+        self.heartbeat: Message | None = None
+        """A harmless request that shows whether the server still knows us."""
+        self.frailty = Frailty()
+        self.keeps_tokens = False
+        """Progress tokens are replaced, unless they all come from one client."""
+        self.holds_state = False
+        self.used_at = now()
+        self.ending: str | None = None
+        self.on_end: Callable[[Connection, bool], None] | None = None
+        self._trace = trace
+        self._ids = count(1)
+        self._clock = asyncio.get_running_loop().time
+        self._pending: dict[RequestId | None, _Pending] = {}
+        self._owner: Owner | None = None
+        self._early: list[Message] = []
+        self._checking: Shared[bool] = Shared()
+        self._cancelled_at = -CANCEL_GRACE
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        return [pending.call for pending in self._pending.values()]
+
+    @property
+    def newest_call(self) -> Call | None:
+        """The latest running call that a client made."""
+        calls = (pending.call for pending in reversed(self._pending.values()))
+        return next((call for call in calls if call.origin is not THE_BRIDGE and not call.cancelled), None)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._pending) or self._owner is None or self._owner.is_busy
+
+    def attach(self, owner: Owner) -> None:
+        self._owner = owner
+        early, self._early = self._early, []
+        for message in early:
+            owner.heard(message, None)
+
+    def start(self, call: Call, headers: Mapping[str, str] | None = None) -> None:
+        if self.ending is not None:
+            return call.bounce(outage(self.ending))
+        request = call.request
+        if self.frailty.dies_of_unknown:
+            self.frailty.check(request)
+        id = next(self._ids)
+        pending = call.handler = self._pending[id] = _Pending(self, call, id)
+        message = Message("2.0", id, request.method, request.params)
+        if request.params and "_meta" in request.params:
+            pending.token = (fields(request.params["_meta"]) or {}).get(keys.PROGRESS_TOKEN)
+            if pending.token is not None and not self.keeps_tokens:
+                message = message.with_meta(keys.PROGRESS_TOKEN, id)
+        if self._trace:
+            self._trace.show("server", message, from_peer=False)
+        return self.link.send(message, headers)
+
+    def request(self, request: Message) -> asyncio.Future[Message]:
+        """A request of the bridge's own."""
+        return exchange(self.start, request, THE_BRIDGE)
+
+    def send(self, message: Message) -> None:
+        """A notification, or a reply to the server's request."""
+        if message.method and self.frailty.withholds(message):
+            log.debug("withheld a notification that would kill the server", method=message.method)
+        elif self.ending is None:
+            if self._trace:
+                self._trace.show("server", message, from_peer=False)
+            self.link.send(message)
+
+    async def begin(self, revision: Revision, greeting: Fields, notice: Message | None, heartbeat: Message) -> None:
+        self.revision, self.greeting = revision, greeting
+        if self._trace and notice:
+            self._trace.show("server", notice, from_peer=False)
+        await self.link.begin(revision, notice)
+        self.heartbeat = heartbeat
+
+    def cancel(self, pending: _Pending, reason: str | None) -> None:
+        if pending.id not in self._pending or self.frailty.dies_of_cancel:
+            return
+        if self.link.cancels_by_closing or self.heartbeat is None:
+            self._give_up(pending.id)
+        else:
+            self._cancelled_at = now()
+            self.send(cancellation(pending.id, reason))
+            later(CANCEL_GRACE, self._give_up, pending.id)
+
+    def close(self, reason: str = "The connection to the server was closed") -> asyncio.Task[None]:
+        self._retire(reason, expected=True)
+        if self._closing is None:
+            self._closing = spawn(self.link.close())
+        return self._closing
+
+    def received(self, message: Message, during: RequestId | None) -> None:
+        if self._trace:
+            self._trace.show("server", message, from_peer=True)
+        if message.method:
+            try:
+                self._hear(message, self._pending.get(during))
+            except Exception as error:
+                log.defect(error)
+            return
+        pending = self._pending.pop(message.id, None) or self._pending.pop(self._meant_by(message, during), None)
+        if pending is None:
+            if message.id is None:
+                log.warning("the server sent an error for no request", error=message.complaint)
+            return
+        self.link.answered(pending.id)
+        self.used_at = self._clock()
+        try:
+            if type(message) is Refusal and self._may_be_forgotten(message, pending.call):
+                spawn(self._bounce_if_forgotten(pending.call, message))
+            else:
+                pending.call.finish(message)
+        except Exception as error:
+            pending.call.fail(error)
+
+    def doubt(self) -> None:
+        if self.heartbeat is not None:
+            spawn(self._checking.get(self._is_forgotten))
+
+    def lost(self, reason: str) -> None:
+        if self.ending is None and self.link.transport == "stdio" and now() - self._cancelled_at < CANCEL_GRACE:
+            self.frailty.dies_of_cancel = True
+            log.warning("the server died after a cancel; cancels will be withheld from it")
+        self._retire(reason, expected=False)
+        pending, self._pending = self._pending, {}
+        for entry in pending.values():
+            entry.call.finish(outage(reason))
+        self.close()
+
+    def _retire(self, reason: str, *, expected: bool) -> None:
+        if self.ending is None:
+            self.ending = reason
+            if self.on_end is not None:
+                self.on_end(self, expected)
+            if self._owner is not None:
+                self._owner.disconnected(reason)
+
+    def _give_up(self, id: RequestId) -> None:
+        if pending := self._pending.pop(id, None):
+            self.link.abandon(id)
+            pending.call.finish(outage("The request was cancelled"))
+
+    def _meant_by(self, reply: Message, during: RequestId | None) -> RequestId | None:
+        if reply.id is None:
+            return during
+        return _as_number(reply.id)
+
+    def _hear(self, message: Message, during: _Pending | None) -> None:
+        if message.id is not None:
+            if message.method == "ping":
+                return self.send(success({}, message.id))
+        elif message.method == "notifications/progress":
+            return self._progress(message)
+        elif self.revision.era == "modern":
+            listen = self._pending.get(_as_number(message.param("_meta", keys.SUBSCRIPTION_ID)))
+            if listen is not None:
+                return listen.call.emit(subscriptions.tagged(message, listen.call.request))
+            if message.method == "notifications/cancelled":
+                return self._end_listen(self._pending.get(_as_number(message.param("requestId"))))
+        if self._owner is not None:
+            self._owner.heard(message, during.call if during else None)
+        elif len(self._early) < _MOST_EARLY_MESSAGES:
+            self._early.append(message)
+        return None
+
+    def _progress(self, message: Message) -> None:
+        token = message.param(keys.PROGRESS_TOKEN)
+        if self.keeps_tokens:
+            call = next((each.call for each in self._pending.values() if load(each.token) == token), None)
+            if self._owner is not None:
+                self._owner.heard(message, call)
+        elif (pending := self._pending.get(_as_number(token))) and pending.token is not None:
+            pending.call.emit(message.with_params({keys.PROGRESS_TOKEN: pending.token}))
+
+    def _end_listen(self, pending: _Pending | None) -> None:
+        if pending is not None and pending.call.request.method == subscriptions.LISTEN:
+            self.received(subscriptions.graceful_end(pending.call.request).with_id(pending.id), None)
+
+    def _may_be_forgotten(self, refusal: Message, call: Call) -> bool:
+        if self.heartbeat is None or call.request is self.heartbeat:
+            return False
+        return self.revision.era == "legacy" or refusal.code not in (*errors.MODERN_REFUSALS, METHOD_NOT_FOUND)
+
+    async def _bounce_if_forgotten(self, call: Call, refusal: Message) -> None:
+        forgotten = self.ending is not None or await self._checking.get(self._is_forgotten)
+        (call.bounce if forgotten else call.finish)(refusal)
+
+    async def _is_forgotten(self) -> bool:
+        """A refusal may be about one request. The session is gone only if a harmless request is refused too."""
+        assert self.heartbeat is not None
+        if type(await self.request(self.heartbeat)) is not Refusal:
+            return self.ending is not None
+        log.info("the server no longer knows its session with the bridge; a new one will be opened")
+        self._retire("The server ended the session", expected=False)
+        spawn(self._close_when_done())
+        return True
+
+    async def _close_when_done(self) -> None:
+        # What is still in flight is refused in its turn, and can then be sent anew.
+        while self._pending and now() - self.used_at < CANCEL_GRACE:
+            await asyncio.sleep(0.1)
+        self.close()
+
+
+def _as_number(value: Any) -> RequestId | None:
+    """One of our ids, which some servers echo as a string or a float."""
+    if isinstance(value, str):
+        return int(value) if value.isdecimal() and len(value) < 20 else None
+    return int(value) if isinstance(value, int | float) and abs(value) < 1e18 else None

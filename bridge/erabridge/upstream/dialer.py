@@ -1,0 +1,45 @@
+"""What a server's transport must offer for connections to be opened."""
+
+import contextlib
+from collections.abc import Iterator
+
+from erabridge.calls import Caller
+from erabridge.options import Options
+from erabridge.trace import Trace
+from erabridge.upstream.connection import Connection
+from erabridge.upstream.link import Link
+from erabridge_adapters.codec import Fields
+from erabridge_adapters.revisions import BY_NAME, Era
+
+
+class Dialer:
+    name: str
+    limit: str
+    """The limit on how many connections may be open."""
+
+    def __init__(self, options: Options, trace: Trace | None) -> None:
+        self.pinned = BY_NAME.get(options.upstream_revision or "")
+        self._trace = trace
+
+    async def prepare(self) -> None:
+        """Get ready for the first connection. Raises StartError if there can never be one."""
+
+    async def detect(self, hello: Fields, caller: Caller) -> Connection:
+        """Connect in the modern era if the server has it, and else in the legacy era."""
+        raise NotImplementedError
+
+    async def connect(self, era: Era, hello: Fields, caller: Caller) -> Connection:
+        """Raises WrongEraError if the server turns that era's handshake down."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _attempt(self, link: Link) -> Iterator[Connection]:
+        connection = Connection(link, self._trace)
+        try:
+            yield connection
+        finally:
+            if connection.heartbeat is None:
+                connection.close()

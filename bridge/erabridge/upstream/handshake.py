@@ -1,0 +1,73 @@
+"""The first exchange on a connection, in either era."""
+
+import asyncio
+
+from erabridge.upstream.connection import Connection
+from erabridge.upstream.link import Outage
+from erabridge_adapters.codec import Fields, dig
+from erabridge_adapters.era import opening
+from erabridge_adapters.era.errors import UNSUPPORTED_VERSION
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, notification, request, result_of
+from erabridge_adapters.revisions import LEGACY, MODERN, NEWEST_MODERN, Revision
+
+
+class WrongEraError(RpcError):
+    """The server answered, and turned the handshake down."""
+
+    def __init__(self, reply: Message) -> None:
+        super().__init__(INTERNAL_ERROR, "The server's answer to the handshake is of another era")
+        if reply.error is not None:
+            self.reply = reply
+
+
+def send_initialize(connection: Connection, hello: Fields, pinned: Revision | None) -> asyncio.Future[Message]:
+    asked = pinned or opening.revision_asked_by(request("initialize", hello))
+    return connection.request(request("initialize", {**hello, "protocolVersion": asked.name}))
+
+
+async def finish_initialize(connection: Connection, hello: Fields, pinned: Revision | None, reply: Message) -> None:
+    """Carry on from the reply to `send_initialize`."""
+    if not pinned and _dislikes_version(reply):
+        # It should have offered another revision instead.
+        offered = opening.revisions_offered(reply)
+        for revision in [LEGACY[name] for name in LEGACY if name in offered or not offered]:
+            if not _dislikes_version(reply := await send_initialize(connection, hello, revision)):
+                break
+    if reply.error is not None and type(reply) is not Outage:
+        raise WrongEraError(reply)
+    result = result_of(reply)
+    name = dig(result, "protocolVersion")
+    if not isinstance(name, str) or name in MODERN:
+        raise WrongEraError(reply)
+    if pinned and name != pinned.name:
+        raise RpcError(INTERNAL_ERROR, f"The server speaks {name}, not {pinned.name} as --upstream-revision says")
+    # A draft's date stands for the last revision before it, and the drafts before the first for the first.
+    revision = next((LEGACY[known] for known in LEGACY if known <= name), LEGACY[min(LEGACY)])
+    await connection.begin(revision, result, notification("notifications/initialized"), request("ping"))
+
+
+def send_discover(connection: Connection, hello: Fields, pinned: Revision | None) -> asyncio.Future[Message]:
+    return connection.request(opening.discover(hello, pinned or NEWEST_MODERN))
+
+
+async def finish_discover(connection: Connection, hello: Fields, pinned: Revision | None, reply: Message) -> None:
+    """Carry on from the reply to `send_discover`."""
+    if not opening.shows_modern(reply) and type(reply) is not Outage:
+        raise WrongEraError(reply)
+    offered = opening.revisions_offered(reply)
+    revision = next((MODERN[name] for name in MODERN if name in offered and pinned in (None, MODERN[name])), None)
+    if revision is None:
+        if offered:
+            raise RpcError(INTERNAL_ERROR, f"The server speaks only {', '.join(offered)}")
+        result_of(reply)
+    assert revision is not None
+    if reply.code == UNSUPPORTED_VERSION:
+        await connection.link.begin(revision, None)
+        reply = await send_discover(connection, hello, revision)
+    await connection.begin(revision, result_of(reply), None, opening.discover(opening.hello({}), revision))
+
+
+def _dislikes_version(reply: Message) -> bool:
+    if reply.error is None or type(reply) is Outage or opening.shows_modern(reply):
+        return False
+    return "version" in reply.complaint.lower() and not any(name in reply.complaint for name in MODERN)

@@ -1,0 +1,72 @@
+"""2024's HTTP+SSE: one event stream for all that the server says, which first names the URL to post to."""
+
+import asyncio
+from collections.abc import Mapping
+
+from yarl import URL
+
+from erabridge.background import within
+from erabridge.upstream.events import EventReader, TooLongError
+from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink
+from erabridge.upstream.link import Refusal
+from erabridge_adapters.codec import encode
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError
+from erabridge_adapters.revisions import Revision
+
+_ENDPOINT_WAIT = 30
+
+
+class HttpSseLink(HttpLink):
+    transport = "http+sse"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._inbox: URL | RpcError | None = None
+        self._settled = asyncio.Event()
+        self._start(self._listen())
+
+    async def begin(self, revision: Revision, greeting: Message | None) -> None:
+        if greeting is not None:
+            await self._post_safely(greeting, None)
+
+    async def _post(self, message: Message, headers: Mapping[str, str] | None) -> None:
+        # A Streamable HTTP server may also answer GET with a stream, which never names an endpoint.
+        if not self._settled.is_set():
+            await within(_ENDPOINT_WAIT, self._settled.wait())
+        if not isinstance(self._inbox, URL):
+            raise self._inbox or self._not_this_transport()
+        async with await self._endpoint.request("POST", self._inbox, JSON_HEADERS, encode(message)) as response:
+            if response.status >= 300:
+                raise await self._rejection(response)
+            await self._read_body(response)
+
+    async def _listen(self) -> None:
+        endpoint = self._endpoint
+        reason = f"The server at {endpoint.name} closed its event stream"
+        try:
+            async with await endpoint.request("GET", endpoint.url, STREAM_HEADERS) as response:
+                if response.status >= 300:
+                    raise await self._rejection(response)
+                events = EventReader(self._limits.message_size)
+                while response.content_type == "text/event-stream" and (chunk := await response.content.readany()):
+                    for kind, data in events.feed(chunk):
+                        if kind == b"endpoint":
+                            inbox = data.decode(errors="replace").strip()
+                            self._inbox = endpoint.within_origin(response.url, inbox, "wants messages posted to")
+                            self._settled.set()
+                        elif kind == b"message":
+                            self.deliver(data)
+        except BROKEN as error:
+            reason = endpoint.explain(error)
+        except TooLongError:
+            reason = self._limits.describe("message_size")
+        except RpcError as error:
+            self._inbox = self._inbox or error
+        if isinstance(self._inbox, URL):
+            self.receiver.lost(reason)
+        self._settled.set()
+
+    def _not_this_transport(self) -> RpcError:
+        error = RpcError(INTERNAL_ERROR, f"The server at {self._endpoint.name} offers no event stream with an endpoint")
+        error.reply = Refusal("2.0", error=error.reply.error)
+        return error

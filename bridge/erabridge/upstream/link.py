@@ -1,0 +1,89 @@
+"""What every transport offers a connection."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from erabridge import log
+from erabridge_adapters.codec import Fields
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
+from erabridge_adapters.parsing import parse_from_server, sniff_id
+from erabridge_adapters.revisions import Revision
+
+
+class Outage(Message):
+    """An error reply that says nothing of what the server speaks: it died, was unreachable or wanted a login."""
+
+
+class Refusal(Message):
+    """An error reply from the server's transport, which did not take the request in. It may have forgotten us."""
+
+
+def outage(reason: str, id: RequestId | None = None, data: Fields | None = None) -> Outage:
+    return Outage("2.0", id, error=failure(INTERNAL_ERROR, reason, data).error)
+
+
+class OutageError(RpcError):
+    def __init__(self, reason: str, data: Fields | None = None) -> None:
+        super().__init__(INTERNAL_ERROR, reason)
+        self.reply = outage(reason, data=data)
+
+
+class Receiver(Protocol):
+    def received(self, message: Message, during: RequestId | None) -> None:
+        """`during` is the request on whose stream the message came, if the transport has such streams."""
+
+    def doubt(self) -> None:
+        """The server may have forgotten this link."""
+
+    def lost(self, reason: str) -> None:
+        """The link is gone, with all that was running on it."""
+
+
+class Link:
+    transport: str
+    has_streams = False
+    """Whether each request has a response stream of its own."""
+    cancels_by_closing = False
+    receiver: Receiver
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        raise NotImplementedError
+
+    async def begin(self, revision: Revision, greeting: Message | None) -> None:
+        """The handshake has chosen a revision. `greeting` must reach the server before anything else."""
+        if greeting is not None:
+            self.send(greeting)
+
+    def answered(self, id: RequestId) -> None:
+        """A request has its reply, by whichever stream."""
+
+    def abandon(self, id: RequestId) -> None:
+        """Stop waiting for a reply."""
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    def deliver(self, data: bytes, during: RequestId | None = None) -> None:
+        """Hand on what the server wrote. What is no message is logged and skipped."""
+        try:
+            messages = parse_from_server(data)
+        except RpcError as error:
+            messages = _salvaged(data, str(error))
+        for message in messages:
+            self.receiver.received(message, during)
+
+
+def _salvaged(data: bytes, problem: str) -> list[Message]:
+    # A print without a line break glues itself to the next message.
+    if (start := data.find(b"{")) > 0:
+        try:
+            messages = parse_from_server(data[start:])
+        except RpcError:
+            pass
+        else:
+            log.info("skipped server output that is no message", text=data[: min(start, 500)].decode(errors="replace"))
+            return messages
+    if b'"jsonrpc"' in data and (id := sniff_id(data, reply=True)) is not None:
+        return [failure(INTERNAL_ERROR, f"The server's reply is unreadable. {problem}", id=id)]
+    log.info("skipped server output that is no message", text=data[:500].decode(errors="replace"))
+    return []

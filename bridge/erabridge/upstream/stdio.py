@@ -1,0 +1,177 @@
+"""A server that runs as a child process."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+from collections import deque
+from collections.abc import Mapping
+from typing import cast
+
+from erabridge import environment, log
+from erabridge.background import spawn, within
+from erabridge.limits import Limits
+from erabridge.lines import LineReader, LineWriter
+from erabridge.options import Options, StartError
+from erabridge.upstream import reaper
+from erabridge.upstream.link import Link, OutageError, outage
+from erabridge_adapters.codec import encode
+from erabridge_adapters.messages import Message
+from erabridge_adapters.parsing import sniff_id
+from erabridge_adapters.revisions import Revision
+
+_EXIT_GRACE = 1.0
+_STDERR_LINES_KEPT = 20
+_LONGEST_STDERR_LINE = 16_384
+
+
+class Command:
+    """How to start a server."""
+
+    def __init__(self, options: Options) -> None:
+        self.name = os.path.basename(options.command[0])
+        self._options = options
+
+    def resolve(self) -> tuple[list[str], dict[str, str]]:
+        """The arguments and the environment. Raises StartError if they cannot work."""
+        (program, *arguments), cwd = self._options.command, self._options.cwd
+        env = environment.for_server(self._options.env)
+        if cwd is not None and not os.path.isdir(cwd):
+            raise StartError(f"no such directory: {cwd}")
+        # This also finds npx.cmd for npx on Windows.
+        places = [os.path.join(cwd or "", program), program] if os.path.dirname(program) else [program]
+        found = next(filter(None, (shutil.which(place, path=env.get("PATH")) for place in places)), None)
+        if found is None:
+            raise StartError(f"{'not executable' if os.path.exists(places[0]) else 'command not found'}: {program}")
+        return [os.path.abspath(found), *arguments], env
+
+    async def start(self) -> "StdioLink":
+        try:
+            arguments, env = self.resolve()
+            _, link = await asyncio.get_running_loop().subprocess_exec(
+                lambda: StdioLink(self.name, self._options.limits),
+                *arguments,
+                env=env,
+                cwd=self._options.cwd,
+                start_new_session=sys.platform != "win32",
+            )
+        except (OSError, StartError) as error:
+            raise OutageError(f"The server {self.name} could not be started: {error}") from None
+        return link
+
+
+class StdioLink(Link, asyncio.SubprocessProtocol):
+    transport = "stdio"
+
+    def __init__(self, name: str, limits: Limits) -> None:
+        self._name, self._limits = name, limits
+        self._stdout = LineReader(limits.message_size, self.deliver, self._too_long)
+        self._stderr = LineReader(_LONGEST_STDERR_LINE, self._stderr_line, self._stderr_line)
+        self._last_stderr: deque[str] = deque(maxlen=_STDERR_LINES_KEPT)
+        self._held: list[bytes] | None = []
+        self._open_outputs = {1, 2}
+        self._exited, self._drained = asyncio.Event(), asyncio.Event()
+        self._stopping: asyncio.Task[None] | None = None
+        self.is_being_probed = False
+        """A probe makes old SDKs write pages to stderr, or die. Neither is news."""
+
+    @property
+    def is_alive(self) -> bool:
+        return self._stopping is None
+
+    @property
+    def is_gone(self) -> bool:
+        return self._stopping is not None and self._stopping.done()
+
+    def attach(self) -> None:
+        """A receiver is in place: deliver what the process wrote while it was a spare."""
+        held, self._held = self._held or [], None
+        for chunk in held:
+            self._stdout.feed(chunk)
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        if message.method and self._stdin.get_write_buffer_size() > self._limits.message_size:
+            if message.id is not None:
+                reason = f"The server is not reading its input: {self._limits.describe('message_size')}"
+                self.receiver.received(outage(reason, message.id), None)
+            return
+        self._lines.write(encode(message))
+
+    async def begin(self, revision: Revision, greeting: Message | None) -> None:
+        self.is_being_probed = False
+        await super().begin(revision, greeting)
+
+    async def close(self) -> None:
+        await asyncio.shield(self._stop(expected=True))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+        self._pid = self._process.get_pid()
+        self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        self._lines = LineWriter(lambda data: None if self._stdin.is_closing() else self._stdin.write(data))
+        reaper.adopt(self._pid)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._stderr.feed(data)
+        elif self._held is None:
+            self._stdout.feed(data)
+        elif len(self._held) < 100:
+            self._held.append(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._open_outputs.discard(fd)
+        if not self._open_outputs:
+            self._drained.set()
+        if fd != 2:
+            self._stop(expected=False)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        self._stop(expected=False)
+
+    def _stop(self, *, expected: bool) -> asyncio.Task[None]:
+        if self._stopping is None:
+            self._stopping = spawn(self._wind_down(expected))
+        return self._stopping
+
+    async def _wind_down(self, expected: bool) -> None:
+        try:
+            self._lines.flush()
+            self._stdin.close()
+            if not await within(_EXIT_GRACE, self._exited.wait()):
+                reaper.terminate(self._pid)
+                await within(_EXIT_GRACE, self._exited.wait())
+            # Whatever it started may still hold the pipes.
+            reaper.terminate(self._pid)
+            await within(_EXIT_GRACE / 2, self._drained.wait())
+        finally:
+            reaper.kill(self._pid)
+        await within(_EXIT_GRACE, self._exited.wait())
+        self._stderr.end()
+        reason = f"The server {self._name} {_ending(self._process.get_returncode())}"
+        self._process.close()
+        if not expected and not self.is_being_probed:
+            log.warning(reason, pid=self._pid, stderr="\n".join(self._last_stderr))
+        if self._held is None:
+            self._stdout.end()
+            self.receiver.lost(reason)
+
+    def _stderr_line(self, line: bytes) -> None:
+        text = line.decode(errors="replace").rstrip()
+        self._last_stderr.append(text)
+        (log.debug if self.is_being_probed else log.info)(text, source="server")
+
+    def _too_long(self, ends: bytes) -> None:
+        log.warning("skipped a message from the server", reason=self._limits.describe("message_size"))
+        if (id := sniff_id(ends, reply=True)) is not None:
+            self.receiver.received(self._limits.reached("message_size", id).reply, None)
+        elif (id := sniff_id(ends, reply=False)) is not None:
+            self.send(self._limits.reached("message_size", id).reply)
+
+
+def _ending(status: int | None) -> str:
+    if status is not None and status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"

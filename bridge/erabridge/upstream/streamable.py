@@ -1,0 +1,180 @@
+"""Streamable HTTP, in both eras."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+import aiohttp
+
+from erabridge import log
+from erabridge.background import now, within
+from erabridge.upstream.events import EventReader, TooLongError
+from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink
+from erabridge.upstream.link import OutageError
+from erabridge_adapters.codec import encode
+from erabridge_adapters.era.headers import standard_headers
+from erabridge_adapters.messages import Message, RequestId, RpcError
+from erabridge_adapters.revisions import Revision
+
+_EVENT_STREAM = "text/event-stream"
+_LINGER = 1.0
+_DEFAULT_RETRY = 0.25
+_LONGEST_RETRY = 30.0
+_MOST_FRUITLESS_RETRIES = 4
+
+
+class _StreamableLink(HttpLink):
+    transport = "streamable-http"
+    has_streams = True
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._awaited: set[RequestId] = set()
+
+    def answered(self, id: RequestId) -> None:
+        self._awaited.discard(id)
+
+    def _headers_for(self, message: Message, extra: Mapping[str, str] | None) -> Mapping[str, str]:
+        raise NotImplementedError
+
+    def _responded(self, message: Message, response: aiohttp.ClientResponse) -> None:
+        pass
+
+    async def _resume(self, events: EventReader, id: RequestId) -> None:
+        pass
+
+    async def _post(self, message: Message, headers: Mapping[str, str] | None) -> None:
+        id = message.id if message.method else None
+        endpoint = self._endpoint
+        response = await endpoint.request("POST", endpoint.url, self._headers_for(message, headers), encode(message))
+        try:
+            if response.status >= 300:
+                raise await self._rejection(response)
+            self._responded(message, response)
+            if id is None:
+                return
+            self._awaited.add(id)
+            if not response.headers.get("Content-Type", "").lower().startswith(_EVENT_STREAM):
+                if body := await self._read_body(response):
+                    self.deliver(body, id)
+            else:
+                events = EventReader(self._limits.message_size)
+                await self._read_events(response, events, id)
+                if id in self._awaited:
+                    await self._resume(events, id)
+            if id in self._awaited:
+                raise OutageError(f"The server at {endpoint.name} ended its response without a reply")
+        finally:
+            response.release()
+            if id is not None:
+                self._awaited.discard(id)
+
+    async def _read_events(self, response: aiohttp.ClientResponse, events: EventReader, id: RequestId | None) -> None:
+        """Deliver events until the stream ends or breaks, or request `id` has its reply."""
+        content = response.content
+        with contextlib.suppress(*BROKEN):
+            while chunk := await content.readany():
+                for kind, data in events.feed(chunk):
+                    if kind == b"message":
+                        self.deliver(data, id)
+                if id is not None and id not in self._awaited:
+                    # Only a response that was read to its end leaves the connection fit for another request.
+                    if not content.is_eof():
+                        await within(_LINGER, content.wait_eof())
+                    return
+            if events.last_id is None and (data := events.unfinished()):
+                self.deliver(data, id)
+
+
+class ModernHttpLink(_StreamableLink):
+    cancels_by_closing = True
+
+    def __init__(self, endpoint: Endpoint, revision: Revision) -> None:
+        super().__init__(endpoint)
+        self._version = revision.name
+
+    async def begin(self, revision: Revision, greeting: Message | None) -> None:
+        self._version = revision.name
+
+    def _headers_for(self, message: Message, extra: Mapping[str, str] | None) -> Mapping[str, str]:
+        return {**JSON_HEADERS, **standard_headers(message, self._version), **(extra or {})}
+
+
+class SessionHttpLink(_StreamableLink):
+    """Legacy Streamable HTTP: a session id, a standing stream, and streams that can be resumed."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._session: dict[str, str] = {}
+
+    async def begin(self, revision: Revision, greeting: Message | None) -> None:
+        self._session["MCP-Protocol-Version"] = revision.name
+        # Servers drop what they send before the standing stream is open, and many speak as soon as they are greeted.
+        opened = asyncio.Event()
+        self._start(self._stand_by(opened))
+        await within(_DEFAULT_RETRY, opened.wait())
+        if greeting is not None:
+            await self._post_safely(greeting, None)
+
+    async def close(self) -> None:
+        await super().close()
+        if "Mcp-Session-Id" in self._session:
+            with contextlib.suppress(*BROKEN, RpcError):
+                async with asyncio.timeout(_LINGER):
+                    (await self._endpoint.request("DELETE", self._endpoint.url, self._session)).release()
+
+    def _headers_for(self, message: Message, extra: Mapping[str, str] | None) -> Mapping[str, str]:
+        return {**JSON_HEADERS, **self._session}
+
+    def _responded(self, message: Message, response: aiohttp.ClientResponse) -> None:
+        if message.method == "initialize" and (session := response.headers.get("Mcp-Session-Id")):
+            self._session["Mcp-Session-Id"] = session
+
+    async def _get(self, events: EventReader) -> aiohttp.ClientResponse:
+        events.restart()
+        resumed = {} if events.last_id is None else {"Last-Event-ID": events.last_id}
+        return await self._endpoint.request("GET", self._endpoint.url, {**STREAM_HEADERS, **self._session, **resumed})
+
+    async def _resume(self, events: EventReader, id: RequestId) -> None:
+        failures = 0
+        while events.last_id is not None and id in self._awaited and failures < _MOST_FRUITLESS_RETRIES:
+            await asyncio.sleep(_pause(events, failures))
+            failures += 1
+            seen, began = events.last_id, now()
+            with contextlib.suppress(*BROKEN):
+                async with await self._get(events) as response:
+                    if response.status in (400, 404, 405):
+                        return
+                    if response.status == 200:
+                        await self._read_events(response, events, id)
+                        if events.retry is not None or events.last_id != seen or now() - began > _LINGER:
+                            failures = 0
+
+    async def _stand_by(self, opened: asyncio.Event) -> None:
+        """Keep open the stream for what belongs to no request."""
+        events, failures, refusals = EventReader(self._limits.message_size), 0, 0
+        while refusals < _MOST_FRUITLESS_RETRIES:
+            began = now()
+            try:
+                async with await self._get(events) as response:
+                    opened.set()
+                    if response.status == 200 and response.content_type == _EVENT_STREAM:
+                        refusals = 0
+                        await self._read_events(response, events, None)
+                    elif response.status in (400, 404, 409):
+                        refusals, events.last_id = refusals + 1, None
+                        self.receiver.doubt()
+                    elif response.status < 500 and response.status not in (401, 429):
+                        return
+            except TooLongError:
+                events.last_id = None
+                log.warning("skipped a message from the server", reason=self._limits.describe("message_size"))
+            except (*BROKEN, RpcError):
+                opened.set()
+            failures = 0 if now() - began > _LINGER else failures + 1
+            await asyncio.sleep(_pause(events, failures))
+
+
+def _pause(events: EventReader, failures: int) -> float:
+    backoff = min(_DEFAULT_RETRY * 2.0 ** min(failures, 10), _LONGEST_RETRY)
+    return backoff if events.retry is None else max(events.retry, backoff if failures else 0.01)
