@@ -118,7 +118,8 @@ def _integer_or_float(digits: str) -> int | float:
 
 def _encode_with_surrogates(value: Any) -> bytes:
     if isinstance(value, msgspec.Struct):
-        value = {name: member for name, member in msgspec.structs.asdict(value).items() if member is not None}
+        default = {field.name: field.default for field in msgspec.structs.fields(value)}
+        value = {name: member for name, member in msgspec.structs.asdict(value).items() if member != default[name]}
     if isinstance(value, dict):
         members = [json.dumps(key).encode() + b":" + _encode_with_surrogates(value[key]) for key in value]
         return b"{" + b",".join(members) + b"}"

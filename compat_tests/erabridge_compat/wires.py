@@ -85,7 +85,7 @@ class StdioWire(Wire):
             )
         except OSError as error:
             raise WireError(f"cannot start {self._command[0]}: {error.strerror}") from None
-        self._readers = asyncio.gather(self._read_stdout(), self._read_stderr())
+        self._readers = asyncio.gather(self._read_stdout(), self._read_stderr(), return_exceptions=True)
 
     async def send(self, data: bytes, headers: Mapping[str, str], delivery: Delivery) -> None:
         assert self.process.stdin is not None
@@ -102,6 +102,7 @@ class StdioWire(Wire):
             else:
                 os.killpg(self.process.pid, signal.SIGKILL)
         await self.process.wait()
+        await asyncio.wait([self._readers], timeout=1)
         self._readers.cancel()
 
     async def _read_stdout(self) -> None:

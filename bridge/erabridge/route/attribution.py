@@ -22,6 +22,7 @@ _CANCEL_SHADOW = 30.0
 
 
 class Candidate(Protocol):
+    tool: Hashable
     step: Hashable
     cancelled: bool
     can_carry: bool
@@ -122,13 +123,19 @@ class Attribution:
         return owner.take(question)
 
     def _likeliest(self) -> Candidate | None:
-        def rank(call: Candidate) -> tuple[object, ...]:
-            habit, age = self._habits.get(call.step), now() - self.running[call]
-            # Of calls that came together the first asks first. Otherwise the newest is the likeliest.
-            return habit is Habit.QUIET, call.has_questions, age > TURN, habit is None, age if age > TURN else 0
+        def rank(call: Candidate) -> tuple[bool, ...]:
+            habit = self._habits.get(call.tool)
+            return habit is Habit.QUIET, habit is None, call.has_questions, call.step != call.tool
 
         live = [call for call in self.running if call.can_carry and not call.cancelled]
-        return min(live, key=rank) if live else next(iter(self.parked), None)
+        if not live:
+            return next(iter(self.parked), None)
+        # The newest call is the likeliest. But of calls to one tool that came together, the first asks first.
+        newest = min(reversed(live), key=rank)
+        together = (
+            call for call in live if call.step == newest.step and self.running[newest] - self.running[call] < TURN
+        )
+        return min(together, key=rank)
 
     def _stop_suspecting(self, doubt: _Doubt) -> None:
         doubt.is_suspicious = False

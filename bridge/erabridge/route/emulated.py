@@ -58,15 +58,16 @@ class EmulatedSession:
     async def converse(self, crossing: "_Crossing", reply: Message) -> Message:
         """Put each round of the server's questions to the client and retry, until the server has its result."""
         original = crossing.parent.request
-        for _ in range(self._limits.rounds):
-            if reply.result is None or load(reply.result.get("resultType")) != "input_required":
-                return self.chain.to_client(reply, original)
+        rounds = 0
+        while reply.result is not None and load(reply.result.get("resultType")) == "input_required":
+            if (rounds := rounds + 1) > self._limits.rounds:
+                raise self._limits.reached("rounds")
             asked = questions.questions_in(reply.result)
             if not asked:
                 await asyncio.sleep(_PAUSE_BETWEEN_SILENT_ROUNDS)
             answers = await self.answers_to(asked, crossing)
             reply = await self.send(questions.retry_of(original, reply.result, answers), crossing)
-        raise self._limits.reached("rounds")
+        return self.chain.to_client(reply, original)
 
     async def answers_to(self, asked: dict[str, Message], crossing: Call) -> Fields:
         for question in asked.values():

@@ -55,7 +55,7 @@ class _Pending:
 class Connection:
     """Each call that is started gets exactly one `finish` or `bounce`, even if it is cancelled."""
 
-    def __init__(self, link: Link, trace: Trace | None) -> None:
+    def __init__(self, link: Link, trace: Trace | None, on_closed: Callable[["Connection"], None]) -> None:
         self.link = link
         link.receiver = self
         self.revision: Revision = NEWEST_LEGACY
@@ -70,7 +70,7 @@ class Connection:
         self.used_at = now()
         self.ending: str | None = None
         self.on_end: Callable[[Connection, bool], None] | None = None
-        self._trace = trace
+        self._trace, self._on_closed = trace, on_closed
         self._ids = count(1)
         self._clock = asyncio.get_running_loop().time
         self._pending: dict[RequestId | None, _Pending] = {}
@@ -151,6 +151,7 @@ class Connection:
         self._retire(reason, expected=True)
         if self._closing is None:
             self._closing = spawn(self.link.close())
+            self._closing.add_done_callback(lambda _: self._on_closed(self))
         return self._closing
 
     def received(self, message: Message, during: RequestId | None) -> None:

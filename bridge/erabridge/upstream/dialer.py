@@ -1,5 +1,6 @@
 """What a server's transport must offer for connections to be opened."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ class Dialer:
     def __init__(self, options: Options, trace: Trace | None) -> None:
         self.pinned = BY_NAME.get(options.upstream_revision or "")
         self._trace = trace
+        self._unclosed: set[Connection] = set()
 
     async def prepare(self) -> None:
         """Get ready for the first connection. Raises StartError if there can never be one."""
@@ -33,11 +35,12 @@ class Dialer:
         raise NotImplementedError
 
     async def close(self) -> None:
-        raise NotImplementedError
+        await asyncio.gather(*(connection.close("The bridge is shutting down") for connection in list(self._unclosed)))
 
     @contextlib.contextmanager
     def _attempt(self, link: Link) -> Iterator[Connection]:
-        connection = Connection(link, self._trace)
+        connection = Connection(link, self._trace, self._unclosed.discard)
+        self._unclosed.add(connection)
         try:
             yield connection
         finally:

@@ -61,6 +61,7 @@ class HttpDialer(Dialer):
         return connection
 
     async def close(self) -> None:
+        await super().close()
         await self._endpoint.close()
 
     async def _initialize(self, link: type[SessionHttpLink | HttpSseLink], hello: Fields) -> Connection:

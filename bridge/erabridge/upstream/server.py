@@ -70,9 +70,6 @@ class Server:
         self._closed = True
         if self._sweep is not None:
             self._sweep.cancel()
-        await asyncio.gather(
-            *(connection.close("The bridge is shutting down") for connection in list(self.connections))
-        )
         await self.dialer.close()
 
     async def _connect_in_time(self, preferred: Era, hello: Fields, caller: Caller) -> Connection:

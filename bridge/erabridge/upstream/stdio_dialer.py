@@ -102,7 +102,7 @@ class StdioDialer(Dialer):
         self._keeps_spare = False
         if self._refilling is not None:
             await asyncio.wait([self._refilling])
-        await asyncio.gather(*(link.close() for link in self._links))
+        await asyncio.gather(super().close(), *(link.close() for link in self._links))
 
     def _ready(self, connection: Connection) -> Connection:
         connection.frailty = self._frailty if connection.revision.era == "legacy" else Frailty()

@@ -1,0 +1,197 @@
+"""What the HTTP front refuses, and how."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+import erabridge
+from erabridge.cli.serve import listen
+from erabridge_compat.client import text_of
+from erabridge_compat.protocol import PREFIX, rpc
+from harness import MODERN, NEWEST_LEGACY, eventually, json_of
+
+VERSION, CAPABILITIES = PREFIX + "protocolVersion", PREFIX + "clientCapabilities"
+
+
+@pytest.fixture(params=[NEWEST_LEGACY, MODERN])
+async def client(lab, request):
+    return (await lab.pair(MODERN, request.param))[0]
+
+
+async def refusal(client, message, headers=None):
+    delivery = await client.send(message, headers)
+    [reply] = delivery.messages
+    if isinstance(message, dict) and delivery.status != 403:
+        assert reply.get("id") == message.get("id")
+    return delivery.status, reply["error"]["code"]
+
+
+async def test_headers_must_match_the_body(client):
+    def call(**arguments):
+        return client.message("tools/call", {"name": "regional", "arguments": arguments})
+
+    for headers in (
+        {"Mcp-Method": "tools/list"},
+        {"Mcp-Method": ""},
+        {"Mcp-Name": "echo"},
+        {"Mcp-Name": ""},
+        {"Mcp-Name": "=?base64?!?="},
+        {"MCP-Protocol-Version": ""},
+        {"MCP-Protocol-Version": NEWEST_LEGACY},
+        {"Mcp-Param-Region": "unasked"},
+    ):
+        assert await refusal(client, call(), headers) == (400, -32020), headers
+    assert await refusal(client, call(region="north")) == (400, -32020)
+    assert await refusal(client, call(region="north"), {"Mcp-Param-Region": "south"}) == (400, -32020)
+    encoded = {"Mcp-Name": "=?base64?cmVnaW9uYWw=?=", "mcp-param-region": "=?base64?bm9ydGg=?="}
+    assert text_of((await client.send(call(region="north"), encoded)).messages[0]["result"]) == "north"
+
+
+async def test_the_envelope_is_checked_after_the_headers(client):
+    future = client.message("tools/list", {"_meta": {VERSION: "2099-01-01"}})
+    assert await refusal(client, future, {"MCP-Protocol-Version": MODERN}) == (400, -32020)
+    assert await refusal(client, future) == (400, -32022)
+    assert client.received[-1]["error"]["data"]["requested"] == "2099-01-01"
+    for meta in ({}, {VERSION: MODERN}, {CAPABILITIES: {}}, {VERSION: MODERN, CAPABILITIES: []}):
+        assert await refusal(client, rpc(id="x", method="tools/list", params={"_meta": meta})) == (400, -32602)
+    assert await refusal(client, client.message("tools/list", {"_meta": {PREFIX + "logLevel": "loud"}})) == (
+        400,
+        -32602,
+    )
+
+
+async def test_a_method_that_nobody_has_is_404(client):
+    for method in ("com.example/absent", "ping", "initialize", "logging/setLevel", "resources/subscribe"):
+        assert await refusal(client, client.message(method)) == (404, -32601)
+
+
+async def test_a_bad_body_gets_4xx_and_the_next_request_works(client):
+    deep = b'{"jsonrpc":"2.0","id":1,"method":"x","params":{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}}"
+    bodies = {
+        b"": -32700,
+        b'{"jsonrpc":"2.0","id":1,"meth': -32700,
+        b"\xff\xfe": -32700,
+        b'{"jsonrpc":"2.0","id":1,"method":"x","params":{"a":NaN}}': -32700,
+        b"null": -32600,
+        b"[]": -32600,
+        b'"text"': -32600,
+        b'[{"jsonrpc":"2.0","id":1,"method":"ping"}]': -32600,
+        b'{"jsonrpc":"2.0","id":null,"method":"tools/list"}': -32600,
+        b'{"jsonrpc":"2.0","id":true,"method":"tools/list"}': -32600,
+        b'{"jsonrpc":"1.0","id":1,"method":"tools/list"}': -32600,
+        b'{"jsonrpc":"2.0","id":1,"method":7}': -32600,
+        b'{"jsonrpc":"2.0","id":1,"method":"tools/list","params":[1]}': -32600,
+        b'{"jsonrpc":"2.0","id":1,"result":{}}': -32600,
+        deep: -31000,
+    }
+    for body, code in bodies.items():
+        assert await refusal(client, body) == (400, code), body[:60]
+    assert await refusal(client, b"{}", {"Content-Type": "text/plain"}) == (415, -32600)
+    assert json_of(await client.call("echo", a=1)) == {"a": 1}
+
+
+async def test_an_indented_body_reaches_a_stdio_server_on_one_line(client):
+    message = client.message("tools/call", {"name": "echo", "arguments": {"a": [1, {"b": 2}]}})
+    headers = {"MCP-Protocol-Version": MODERN, "Mcp-Method": "tools/call", "Mcp-Name": "echo"}
+    body = b"\xef\xbb\xbf" + json.dumps(message, indent=2).replace("\n", "\r\n").encode()
+    for data in (body, body[3:]):
+        assert json_of((await client.send(data, headers)).messages[0]["result"]) == {"a": [1, {"b": 2}]}
+
+
+async def test_foreign_pages_and_hosts_are_403(lab):
+    client, _ = await lab.pair(MODERN, MODERN, front={"allow_origins": ["https://App.example/"]})
+    own = lab.url.removesuffix("/mcp")
+    for headers in (
+        {"Origin": "https://evil.example"},
+        {"Origin": "null"},
+        {"Origin": "http://localhost:1"},
+        {"Origin": "http://app.example"},
+        {"Host": "evil.example"},
+        {"Host": "localhost.evil.example"},
+        {"Host": "evil.example@localhost"},
+    ):
+        assert (await refusal(client, client.message("tools/list"), headers))[0] == 403, headers
+    assert (
+        await client.send(client.message("tools/list"), {"Origin": own.replace("127.0.0.1", "localhost")})
+    ).status == 200
+    admitted = await client.send(client.message("tools/list"), {"Origin": "https://app.example"})
+    assert (admitted.status, admitted.headers["Access-Control-Allow-Origin"]) == (200, "https://app.example")
+    asking = {"Origin": "https://app.example", "Access-Control-Request-Headers": "mcp-param-region"}
+    async with client.wire.request("OPTIONS", lab.url, asking) as preflight:
+        assert (preflight.status, preflight.headers["Access-Control-Allow-Headers"]) == (204, "mcp-param-region")
+
+
+@pytest.mark.parametrize("server", [NEWEST_LEGACY, MODERN])
+async def test_a_legacy_client_gets_404_only_for_an_unknown_session(lab, server):
+    client, _ = await lab.pair(NEWEST_LEGACY, server, "http")
+    assert await refusal(client, client.message("com.example/absent")) == (200, -32601)
+    assert (await refusal(client, client.message("ping"), {"Mcp-Session-Id": ""}))[0] == 400
+    assert (await refusal(client, client.message("ping"), {"MCP-Protocol-Version": "1999-01-01"}))[0] == 400
+    assert (await refusal(client, client.message("ping"), {"Mcp-Session-Id": "unknown"}))[0] == 404
+    assert await refusal(client, [client.message("ping")]) == (400, -32600)
+    async with client.wire.request("DELETE", lab.url, {}) as deleted:
+        assert deleted.status == 200
+    assert (await refusal(client, client.message("ping")))[0] == 404
+
+
+async def test_ending_a_session_ends_the_servers(lab):
+    client, mock = await lab.pair(NEWEST_LEGACY, NEWEST_LEGACY, "http")
+    async with client.wire.request("DELETE", lab.url, {}):
+        await eventually(lambda: mock.events("session deleted"))
+
+
+async def test_a_legacy_clients_disconnect_cancels_nothing(lab):
+    client, mock = await lab.pair(NEWEST_LEGACY, MODERN, "http")
+    call = client.start("tools/call", {"name": "wait", "arguments": {"seconds": 0.3}, "_meta": {"progressToken": 1}})
+    await client.wait_for("notifications/progress")
+    call.sending.cancel()
+    await client.call("wait", seconds=0.5)
+    assert mock.events("cancelled") == []
+
+
+async def test_a_modern_http_server_gets_headers_made_from_the_body(lab):
+    client, _ = await lab.pair(MODERN, MODERN, "http")
+    request = client.message("tools/call", {"name": "inspect"})
+    reply = await client.start_message(
+        request, {"Mcp-Param-Novel": "kept", "Authorization": "Bearer mine", "X-Other": "1"}
+    )
+    headers = json_of(reply["result"])["headers"]
+    assert (headers["mcp-param-novel"], headers["mcp-name"]) == ("kept", "inspect")
+    assert not headers.keys() & {"authorization", "x-other"}
+    legacy = await lab.client(lab.url, "2025-06-18")
+    assert text_of(await legacy.call("regional", region="línea\n2")) == "línea\n2"
+
+
+async def test_the_path_may_end_in_a_slash(lab):
+    url = await lab.bridge(await lab.mock(MODERN))
+    for address, revision in (
+        (url + "/", MODERN),
+        (url + "/", NEWEST_LEGACY),
+        (url.replace("/mcp", "/sse/"), "2024-11-05"),
+    ):
+        assert json_of(await (await lab.client(address, revision)).call("echo", a=1)) == {"a": 1}
+
+
+async def test_the_app_can_be_mounted(lab):
+    import uvicorn
+
+    mock = await lab.mock("2025-03-26")
+    async with erabridge.Bridge(erabridge.Options(command=mock.target)) as bridge:
+        listener = listen("127.0.0.1", 0)
+        server = uvicorn.Server(uvicorn.Config(Starlette(routes=[Mount("/team/a", bridge)]), log_config=None))
+        running = asyncio.create_task(server.serve([listener]))
+        base = f"http://127.0.0.1:{listener.getsockname()[1]}/team/a"
+        for path, revision in (("/mcp", MODERN), ("/sse", "2024-11-05")):
+            assert json_of(await (await lab.client(base + path, revision)).call("echo", a=1)) == {"a": 1}
+        async with aiohttp.ClientSession() as http, http.get(base + "/mcp") as response:
+            assert response.status == 405
+    server.should_exit = True
+    await running
+
+
+def test_the_public_api_is_small():
+    assert erabridge.__all__ == ["Bridge", "Limits", "Options", "StartError"]
