@@ -70,6 +70,8 @@ THE_BRIDGE = Origin(ANYONE, NEWEST_MODERN, Envelope({}))
 class Question:
     """A server's request to a client. `respond` takes the client's reply, once."""
 
+    on_drop: Callable[[], object] | None = None
+
     def __init__(self, request: Message, respond: Callable[[Message], object]) -> None:
         self.request = request
         self._respond: Callable[[Message], object] | None = respond
@@ -87,8 +89,10 @@ class Question:
         self.respond(failure(code, reason))
 
     def drop(self) -> None:
-        """The asker no longer wants a reply."""
+        """There will be no reply, since none is wanted any more."""
         self._respond = None
+        if self.on_drop is not None:
+            self.on_drop()
 
 
 class Call:

@@ -18,7 +18,7 @@ _NONCE_SIZE = 12
 class Sealer:
     """Encrypts and authenticates. The first key seals, and any key opens."""
 
-    def __init__(self, keys: Callable[[], Sequence[bytes]] = lambda: [os.urandom(32)]) -> None:
+    def __init__(self, keys: Callable[[], Sequence[bytes]]) -> None:
         self._keys = keys
         self.instance = os.urandom(8).hex()
         """Tells this process's handles from those of any other that has the same key."""

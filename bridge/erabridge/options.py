@@ -1,10 +1,14 @@
 """What to bridge, and how."""
 
+import hashlib
+import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from erabridge.limits import Limits
+from erabridge.redaction import looks_secret
 from erabridge_adapters import revisions
 
 Sharing = Literal["caller", "single", "call"]
@@ -26,8 +30,19 @@ class Options:
     cwd: str | None = None
     upstream_revision: str | None = None
     sharing: Sharing = "caller"
+    task_after: float | None = None
+    """Seconds."""
     limits: Limits = field(default_factory=Limits)
     trace: bool = False
+
+    @property
+    def identity(self) -> str:
+        """The same for every bridge in front of this server, whatever its port and its credentials."""
+        settings = {name: value for name, value in sorted(self.env.items()) if not looks_secret(name)}
+        place = (
+            self.url.rstrip("/") if self.url else [list(self.command), self.cwd and os.path.abspath(self.cwd), settings]
+        )
+        return hashlib.sha256(json.dumps(place).encode()).hexdigest()[:32]
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str):

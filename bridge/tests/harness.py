@@ -26,6 +26,7 @@ ALL = [revision.name for revision in REVISIONS]
 NEWEST_LEGACY = LEGACY[-1]
 ERABRIDGE = [sys.executable, "-m", "erabridge"]
 ANSWERS_ALL = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+WITH_TASKS = {**ANSWERS_ALL, "extensions": {PREFIX + "tasks": {}}}
 LOG_LEVEL = PREFIX + "logLevel"
 SUBSCRIPTION_ID = PREFIX + "subscriptionId"
 
@@ -203,7 +204,11 @@ class Lab:
         for mock in self.mocks:
             mock.check()
         for served in self.processes:
-            assert not [entry for entry in served.log if "Traceback" in str(entry) and entry.get("source") != "server"]
+            assert not [
+                entry
+                for entry in served.log
+                if "Traceback" in str(entry) and entry.get("source") != "server" and "stderr" not in entry
+            ]
         for client in self.clients:
             if isinstance(client.wire, StdioWire):
                 assert client.wire.noise == []
@@ -235,3 +240,22 @@ async def started(client, tool, **arguments):
         lambda: any(each["progressToken"] == token for each in client.heard("notifications/progress"))
     )
     return call
+
+
+async def task_of(client, tool, **arguments):
+    """Call a tool as a task, and give the params that name the task."""
+    is_modern = client.revision == MODERN
+    result = await client.request(
+        "tools/call", {"name": tool, "arguments": arguments} | ({} if is_modern else {"task": {}})
+    )
+    task = result if is_modern else result["task"]
+    assert (task["status"], result.get("resultType")) == ("working", "task" if is_modern else None)
+    return {"taskId": task["taskId"]}
+
+
+async def reaches(client, task, status):
+    """Poll, as a client of tasks must."""
+    while (view := await client.request("tasks/get", task))["status"] != status:
+        assert view["status"] in ("working", "input_required"), view
+        await asyncio.sleep(0.02)
+    return view

@@ -47,10 +47,12 @@ def validator(name, definition):
 @cache
 def definitions_by_method(name):
     document, key = schema(name)
-    methods = {
-        title: entry.get("properties", {}).get("method", {}).get("const") for title, entry in document[key].items()
-    }
-    return {method: title for title, method in methods.items() if method and not title.startswith(("Client", "Server"))}
+    by_method = {}
+    for title, entry in document[key].items():
+        for part in [entry, *entry.get("allOf", ())]:
+            if method := part.get("properties", {}).get("method", {}).get("const"):
+                by_method[method] = title
+    return by_method
 
 
 def check(message, revision, request=None):

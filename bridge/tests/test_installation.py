@@ -21,7 +21,6 @@ def git_url(folder):
     return f"git+{outside.ROOT.as_uri()}"
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", [wheel, git_url])
 async def test_an_installation_bridges_a_real_server(lab, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)

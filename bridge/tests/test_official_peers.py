@@ -13,7 +13,7 @@ import outside
 from erabridge_compat.client import text_of
 from harness import ALL, ERABRIDGE, MODERN, NEWEST_LEGACY, arguments_for, command, free_port
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 MODERN_SERVER = [sys.executable, outside.PEERS / "suite_modern.py"]
 
@@ -132,6 +132,9 @@ def scored(revision):
 
 async def test_conformance_of_a_legacy_server_to_the_modern_suite(lab):
     ran, failed = await failed_scenarios(lab, legacy_server(), MODERN)
+    assert len([name for name in ran if name.startswith("tasks-")]) >= 9
+    # The bridge waits for a task where that scenario wants a refusal.
+    assert {name for name in failed if name.startswith("tasks-")} == {"tasks-required-task-error"}, failed
     assert len(scored(MODERN) & ran) == 37
     # That scenario wants the key `user_name`, and a legacy question has no key.
     assert {name: why for name, why in failed.items() if name in scored(MODERN)}.keys() == {

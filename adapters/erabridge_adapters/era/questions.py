@@ -57,6 +57,12 @@ def answers_in(retry: Message, questions: Mapping[str, Message]) -> dict[str, Fi
     return answers
 
 
+def unanswered(question: Message, reply: Message) -> RpcError:
+    """A modern server cannot be given an error for an answer, so the call ends in it."""
+    words = f"The server's {question.method} got no answer: {reply.complaint}"
+    return RpcError(INTERNAL_ERROR, words, {"clientError": reply.error})
+
+
 def retry_of(original: Message, interim: Fields, answers: Fields) -> Message:
     params = {key: value for key, value in (original.params or {}).items() if key not in _RETRY_FIELDS[1:]}
     if answers:

@@ -58,7 +58,7 @@ class SamplingWithTools(Change):
 
 
 class ExperimentalTasks(Change):
-    """An older client is not offered tasks."""
+    """An older client is not offered tasks. Where a tool needs one, the bridge waits for it."""
 
     methods = ("initialize", "tools/list")
 

@@ -8,7 +8,7 @@ from erabridge_adapters.codec import Fields, edit, encode, fields, load
 from erabridge_adapters.content import edit_blocks
 from erabridge_adapters.era import errors, keys
 from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message, RpcError, set_meta
-from erabridge_adapters.methods import CACHEABLE, QUESTIONS
+from erabridge_adapters.methods import CACHEABLE, CARRIERS, QUESTIONS
 from erabridge_adapters.tools import has_non_object_output
 
 
@@ -32,8 +32,9 @@ class Envelope(_ClientRequests):
                 del params["_meta"]
             else:
                 params["_meta"] = {key: value for key, value in meta.items() if key not in carried}
-        if "inputResponses" in params:
-            del params["inputResponses"]
+        if request.method in CARRIERS and ("inputResponses" in params or "task" in params):
+            params.pop("inputResponses", None)
+            params.pop("task", None)  # It means nothing to a modern server, and would make a task at a legacy one.
 
     def result_up(self, result: Fields, request: Message, context: Context) -> None:
         set_meta(result, keys.SERVER_INFO, context.server_info)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from erabridge import log
-from erabridge.limits import Limits
+from erabridge.limits import Limits, parse_amount
 from erabridge.options import Options, Sharing, StartError
 
 Server = Annotated[
@@ -29,6 +29,9 @@ UpstreamRevision = Annotated[
 SharingMode = Annotated[
     Sharing, typer.Option(help="A legacy server's sessions: one for each caller, a single one, or one for each call.")
 ]
+TaskAfter = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Turn a call that runs longer, such as 30s, into a task.")
+]
 Limit = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Change a limit, such as drain=30s.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Show both sides' messages on stderr.")]
 LogLevel = Annotated[log.Level, typer.Option(help="The least that is logged.")]
@@ -47,6 +50,7 @@ def options_from(given: Mapping[str, Any]) -> Options:
             command=() if is_url else server,
             headers=dict(map(_header, given["header"] or ())),
             env=dict(map(_variable, given["env"] or ())),
+            task_after=parse_amount(given["task_after"], "time") if given.get("task_after") else None,
             limits=Limits.parse(given["limit"] or ()),
             **{name: given[name] for name in ("cwd", "upstream_revision", "sharing", "trace") if name in given},
         )

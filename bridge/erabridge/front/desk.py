@@ -6,10 +6,10 @@ from typing import Protocol
 
 from erabridge.background import within
 from erabridge.calls import Call, Caller, Origin, Question
-from erabridge.handles import Sealer
 from erabridge.options import Options
 from erabridge.route.parking import Parking
 from erabridge.route.route import Route
+from erabridge.state.keeper import Keeper
 from erabridge.trace import Trace
 from erabridge_adapters import parsing
 from erabridge_adapters.era import subscriptions
@@ -32,8 +32,9 @@ class Desk:
     def __init__(self, options: Options, *, one_client: bool, trace: Trace | None = None) -> None:
         self.limits = options.limits
         self.trace = trace or (Trace() if options.trace else None)
-        self.route = Route(options, self.trace, one_client=one_client)
-        self._parking = Parking(self.route.serve, Sealer(), self.limits)
+        self._keeper = Keeper()
+        self.route = Route(options, self.trace, self._keeper, one_client=one_client)
+        self._parking = Parking(self.route.serve, self._keeper.passing, self.limits)
         self._calls: set[FrontCall] = set()
         self._listens: set[FrontCall] = set()
         self._emptied: asyncio.Event | None = None
@@ -101,6 +102,7 @@ class Desk:
     async def close(self) -> None:
         self._parking.close()
         await self.route.close()
+        await self._keeper.close()
 
     def _admit(self, call: "FrontCall", calls: "set[FrontCall]", limit: int, name: str) -> None:
         if len(calls) >= limit:

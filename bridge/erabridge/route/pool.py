@@ -12,6 +12,7 @@ from erabridge.route.parking import unusable_state
 from erabridge.route.roots import LIST_ROOTS, RootsHabit
 from erabridge.route.run import tool_of
 from erabridge.route.shared import SharedSession
+from erabridge.route.tasks.board import Board
 from erabridge.route.turns import Habits
 from erabridge.upstream.connection import Connection
 from erabridge_adapters.codec import Fields
@@ -30,11 +31,12 @@ class Pool:
         self,
         options: Options,
         one_client: bool,
+        board: Board,
         connect: Callable[[Fields], Awaitable[Connection | None]],
         reroute: Serve,
     ) -> None:
         """`connect` gives None once the server turns out to be modern. `reroute` then knows the way."""
-        self.limits, self.one_client, self.reroute = options.limits, one_client, reroute
+        self.limits, self.one_client, self.board, self.reroute = options.limits, one_client, board, reroute
         self._sharing, self._connect = options.sharing, connect
         self.habits = Habits()
         self.roots = RootsHabit(self._try_idle_session if options.sharing == "caller" else None)

@@ -3,40 +3,69 @@
 import asyncio
 
 from erabridge.background import Shared, within
-from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Origin, exchange
+from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Origin, exchange, serve_later
 from erabridge.options import Options
 from erabridge.route.direct import DirectSession
 from erabridge.route.emulated import EmulatedSession
 from erabridge.route.modern import ModernBackend
 from erabridge.route.pool import Pool
 from erabridge.route.seat import Partner, Seat
+from erabridge.route.tasks import modern_face
+from erabridge.route.tasks.board import Board
+from erabridge.route.tasks.legacy_face import Lists
+from erabridge.route.tasks.promotion import OffersTasks, Promotable
+from erabridge.route.tasks.recovery import Recovery
+from erabridge.state.keeper import Keeper
 from erabridge.trace import Trace
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.link import Refusal
 from erabridge.upstream.server import Server
 from erabridge_adapters.codec import Fields
-from erabridge_adapters.era import opening
+from erabridge_adapters.era import opening, tasks
 from erabridge_adapters.era.envelope import envelope_of
+from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import Message
 from erabridge_adapters.revisions import NEWEST_MODERN, Era
 
 
 class Route:
-    def __init__(self, options: Options, trace: Trace | None, *, one_client: bool) -> None:
+    def __init__(self, options: Options, trace: Trace | None, keeper: Keeper, *, one_client: bool) -> None:
         self.options = options
         self.one_client = one_client
         """Whether all requests are known to come from the same client, as behind a stdio front."""
         self.server = Server(options, trace, keeps_spare=not one_client)
+        self.board = Board(
+            options.identity,
+            keeper.lasting,
+            keeper.store,
+            options.limits,
+            Recovery(self.server, self._serve_plainly).resume,
+        )
         self._lanes: dict[str, Lane] = {}
         self._checking: Shared[bool] = Shared()
 
     def serve(self, call: Call) -> None:
         origin = call.origin
         lane = self._lanes.get(origin.caller.name) or self._lane(origin.caller)
-        if origin.client is None:
+        if origin.client is not None:
+            lane.seat_of(origin.client, origin).serve(call)
+        elif self.options.task_after is None:
             lane.serve_modern(call)
         else:
-            lane.seat_of(origin.client, origin).serve(call)
+            self._with_own_tasks(call, self.options.task_after, lane).hand_to(lane.serve_modern)
+
+    def _with_own_tasks(self, call: Call, after: float, lane: "Lane") -> Call:
+        method = call.request.method
+        if method == "tools/call" and tasks.has_extension(call.origin.envelope.capabilities):
+            return Promotable(call, after, self.board, lane.serve_modern, self.options.limits)
+        if method in tasks.MODERN_METHODS:
+            tasks.require_extension(call.origin.envelope)
+        return (
+            OffersTasks(call, call.request) if method == "server/discover" or method in tasks.MODERN_METHODS else call
+        )
+
+    def _serve_plainly(self, call: Call) -> None:
+        self._lane(call.origin.caller).serve_modern(call)
 
     def notify(self, notification: Message, origin: Origin) -> None:
         lane = self._lane(origin.caller)
@@ -64,6 +93,7 @@ class Route:
 
     async def close(self) -> None:
         self._checking.cancel()
+        await self.board.close()
         for lane in self._lanes.values():
             lane.close()
         await self.server.close()
@@ -80,11 +110,22 @@ class Lane:
     def __init__(self, route: Route, caller: Caller) -> None:
         self._route, self._caller = route, caller
         self._modern: ModernBackend | None = None
-        self._pool = Pool(route.options, route.one_client, self._connect_for_pool, self.serve_modern)
+        self._pool = Pool(route.options, route.one_client, route.board, self._connect_for_pool, self._serve_at_server)
         self._seats: dict[LegacyClient, Seat] = {}
         self._connecting = asyncio.Lock()
 
     def serve_modern(self, call: Call) -> None:
+        request, board = call.request, self._route.board
+        if request.method in tasks.MODERN_METHODS and board.key_of(request.param("taskId"), self._caller):
+            tasks.require_extension(call.origin.envelope)
+            serve_later(call, modern_face.serve(board, call))
+        elif request.method == LISTEN and request.param("notifications", tasks.TASK_IDS):
+            tasks.require_extension(call.origin.envelope)
+            serve_later(call, modern_face.listen(board, call, self._serve_at_server))
+        else:
+            self._serve_at_server(call)
+
+    def _serve_at_server(self, call: Call) -> None:
         if self._modern is not None and self._modern.connection.ending is None:
             self._modern.serve(call)
         else:
@@ -113,8 +154,12 @@ class Lane:
 
     async def _partner_for(self, seat: Seat) -> Partner:
         if self._route.options.sharing == "caller" and (session := await self._connect("legacy", seat.client.hello)):
-            return DirectSession(seat, session)
-        return EmulatedSession(seat, self.serve_modern, self.notify_modern, self._route.options.limits)
+            return DirectSession(seat, session, self._route.options.limits)
+        route = self._route
+        lists: Lists = "own" if route.one_client else None if self._caller is ANYONE else "callers"
+        emulated = EmulatedSession(seat, self.serve_modern, self.notify_modern, route.options.limits)
+        await emulated.open(route.board, lists)
+        return emulated
 
     async def _connect_for_pool(self, hello: Fields) -> Connection | None:
         return await self._connect("modern", hello)
@@ -137,5 +182,5 @@ class Lane:
         if self._has_modern():
             connection.close()
         else:
-            self._modern = ModernBackend(connection, self.serve_modern, self._route.one_client)
+            self._modern = ModernBackend(connection, self._serve_at_server, self._route.one_client)
         return None

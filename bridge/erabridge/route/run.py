@@ -27,10 +27,12 @@ class Run(Relay):
     _rounds = 0
     _gathering: asyncio.TimerHandle | None = None
 
-    def __init__(self, parent: Call, session: "SharedSession", chain: Chain) -> None:
+    def __init__(self, parent: Call, session: "SharedSession", chain: Chain, *, as_task: bool) -> None:
         request = parent.request
         super().__init__(parent, chain.to_server(request))
-        self._session, self._chain = session, chain
+        if as_task:
+            self.request = self.request.with_params({"task": {}})
+        self._session, self._chain, self._as_task = session, chain, as_task
         self.can_carry = request.method in CARRIERS
         self.tool = tool_of(request)
         self.step: Hashable = self.tool
@@ -76,7 +78,9 @@ class Run(Relay):
         if self.can_carry and not self._asking and not self.cancelled and _succeeded(reply):
             session.habits.note(self.step, Habit.QUIET)
         self._end(provably)
-        if reply.error is None or not session.takes_over(self.parent, reply):
+        if self._as_task and reply.result is not None and "task" in reply.result:
+            session.follow_task(self.parent, reply.result, self._chain)
+        elif reply.error is None or not session.takes_over(self.parent, reply):
             self.parent.finish(self._chain.to_client(reply, self.parent.request))
 
     def bounce(self, reply: Message) -> None:

@@ -30,6 +30,7 @@ class ServerQuestions:
         except RpcError as error:
             self._connection.send(error.reply.with_id(request.id))
             return None
+        question.on_drop = lambda: self._open.pop(request.id, None)
         if len(self._open) > _MOST_OPEN:
             question.refuse("Too many questions are open")
         return question if question.is_open else None

@@ -11,14 +11,17 @@ from erabridge.route.notices import deliver_notice
 from erabridge.route.roots import LIST_ROOTS, SessionRoots
 from erabridge.route.run import Run
 from erabridge.route.server_questions import ServerQuestions
+from erabridge.route.tasks import modern_face
+from erabridge.route.tasks.legacy_source import LegacyTasks
 from erabridge.route.tool_index import ToolIndex
 from erabridge.route.url_questions import COMPLETE, UrlQuestions
 from erabridge.upstream.connection import Connection
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.change import Context
 from erabridge_adapters.codec import Fields, Raw, dig, encode
-from erabridge_adapters.era import headers, logs, opening, questions, subscriptions
-from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, request, success
+from erabridge_adapters.era import headers, logs, opening, questions, subscriptions, tasks
+from erabridge_adapters.era.tasks import Report
+from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RpcError, request, success
 from erabridge_adapters.methods import CARRIERS, QUESTIONS
 from erabridge_adapters.revisions import MODERN, NEWEST_MODERN
 from erabridge_adapters.tools import UNKNOWN_TOOL, Tool
@@ -45,6 +48,8 @@ class SharedSession:
         self._url_questions = UrlQuestions(pool.limits.url_wait)
         self.attribution = Attribution(pool.habits, pool.limits, self._outside, one_client=pool.one_client)
         self.roots = SessionRoots(pool.roots, hello)
+        self._tasks = LegacyTasks(connection, pool.limits.outage_wait)
+        self._has_tasks = connection.revision.experimental_tasks and tasks.runs_tools_as_tasks(self.capabilities)
         self.owners: dict[Question, Run] = {}
         self._ownerless: list[Question] = []
         self._can_be_asked = not pool.one_client and bool(
@@ -56,7 +61,7 @@ class SharedSession:
 
     @property
     def is_busy(self) -> bool:
-        waiting = self.owners or self.attribution.turns or self._url_questions
+        waiting = self._tasks or self.owners or self.attribution.turns or self._url_questions
         return bool(waiting) or self._pool.listeners.depend_on(self)
 
     def serve(self, call: Call) -> None:
@@ -64,9 +69,16 @@ class SharedSession:
         if request.method == "server/discover":
             chain = self._chains[origin.revision]
             greeting = chain.to_client(success(self.connection.greeting), Message("2.0", 0, "initialize"))
-            discovery = success(opening.discovery_from(greeting.result or {}))
-            return call.finish(chain.to_client(discovery, request))
-        needs_tool = request.method == "tools/call" and origin.headers is not None
+            discovery = opening.discovery_from(greeting.result or {})
+            if self._has_tasks:
+                discovery["capabilities"] = tasks.with_extension(discovery["capabilities"])
+            return call.finish(chain.to_client(success(discovery), request))
+        if request.method in tasks.MODERN_METHODS:
+            if not self._has_tasks:
+                raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method}")
+            tasks.require_extension(origin.envelope)
+            raise tasks.unknown_task()  # The bridge's own ids never come this far, and the server's are refused.
+        needs_tool = request.method == "tools/call" and (origin.headers is not None or self._has_tasks)
         tool = self._tools.look_up(request) if needs_tool else UNKNOWN_TOOL
         if tool is None or self._ownerless or self._logs_too_little(origin.envelope.log_level):
             return serve_later(call, self._prepare(call, tool))
@@ -85,13 +97,29 @@ class SharedSession:
         serve_later(call, self._url_questions.ask(call, error, self._chains[call.origin.revision], self.serve))
         return True
 
+    def follow_task(self, call: Call, created: Fields, chain: Chain) -> None:
+        source = self._tasks.begin(Report.read(created["task"]), call.request, chain)
+        if tasks.has_extension(call.origin.envelope.capabilities) and not call.cancelled:
+            modern_face.present(self._pool.board, call, source, created.get("_meta"))
+        else:
+            source.wait_for(call)
+
     def close_when_unused(self) -> None:
-        self.connection.close()
+        if self._tasks:
+            self._tasks.on_idle = self.connection.close
+        else:
+            self.connection.close()
 
     def heard(self, message: Message, during: Call | None) -> None:
-        method = message.method
+        method, task = message.method, self._tasks.owner_of(message, during)
         if message.id is not None:
-            if question := self._questions.admit(message, self._chains[NEWEST_MODERN]):
+            if (question := self._questions.admit(message, self._chains[NEWEST_MODERN])) is None:
+                return
+            if task is not None and method in QUESTIONS:
+                task.take(question)
+            elif tasks.related_id(message) is not None and not isinstance(during, Run):
+                question.refuse("Nobody follows the task that this question belongs to")
+            else:
                 self.place(question, during if isinstance(during, Run) else None)
         elif method == "notifications/cancelled":
             self._questions.cancelled(message)
@@ -101,7 +129,10 @@ class SharedSession:
             if method == "notifications/tools/list_changed":
                 self._tools.changed()
             self._pool.listeners.publish(message)
-        else:
+        elif task is not None:
+            if not logs.is_log(message) or logs.covers(task.log_level, message.param("level")):
+                task.hear(message)
+        elif method != tasks.LEGACY_NOTIFICATION:
             running = [during] if during else [call for call in self.attribution.running if isinstance(call, Run)]
             deliver_notice(message, [_as_asked_now(call) for call in running], self._pool.one_client)
 
@@ -155,7 +186,12 @@ class SharedSession:
     def _run(self, call: Call, tool: Tool) -> None:
         if tool.headers and call.origin.headers is not None:
             headers.check_param_headers(call.request, tool, call.origin.headers)
-        run = Run(call, self, self._chains[call.origin.revision])
+        as_task = self._has_tasks and tool.task_support is not None
+        if as_task and tasks.has_extension(call.origin.envelope.capabilities):
+            self._pool.board.check_room()
+        elif tool.task_support == "optional":
+            as_task = False
+        run = Run(call, self, self._chains[call.origin.revision], as_task=as_task)
         if run.can_carry:
             self.connection.holds_state = True
         self.in_turn(run, run.start)
@@ -189,6 +225,7 @@ class SharedSession:
 
     def _withdrawn(self, question: Question) -> None:
         self.attribution.forget(question)
+        self._tasks.withdraw(question)
         self.roots.gave_up(question)
         if question in self._ownerless:
             self._ownerless.remove(question)

@@ -37,7 +37,6 @@ class _Stream(Call):
 class Subscriber:
     def __init__(self, send: Send, tell_client: Callable[[Message], None]) -> None:
         self._send, self._tell_client = send, tell_client
-        self.has_begun = False
         self._lists: Fields = {}
         self._offers_updates = False
         self._uris: dict[str, None] = {}
@@ -46,7 +45,6 @@ class Subscriber:
         self._keeper: asyncio.Task[None] | None = None
 
     async def begin(self, capabilities: Any) -> None:
-        self.has_begun = True
         self._lists = subscriptions.list_changes_offered(capabilities)
         self._offers_updates = subscriptions.offers_resource_updates(capabilities)
         if self._lists:

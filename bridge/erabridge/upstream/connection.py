@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from itertools import count
 from typing import Any, Protocol
 
 from erabridge import log
@@ -11,7 +10,7 @@ from erabridge.calls import THE_BRIDGE, Call, exchange
 from erabridge.trace import Trace
 from erabridge.upstream.frailty import Frailty
 from erabridge.upstream.link import Link, Refusal, outage
-from erabridge_adapters.codec import Fields, fields, load
+from erabridge_adapters.codec import Fields, dig, fields, load, string
 from erabridge_adapters.era import errors, keys, subscriptions
 from erabridge_adapters.messages import (
     METHOD_NOT_FOUND,
@@ -71,7 +70,8 @@ class Connection:
         self.ending: str | None = None
         self.on_end: Callable[[Connection, bool], None] | None = None
         self._trace, self._on_closed = trace, on_closed
-        self._ids = count(1)
+        self.last_id = 0
+        self._tokens_of_tasks: dict[str, _Pending] = {}
         self._clock = asyncio.get_running_loop().time
         self._pending: dict[RequestId | None, _Pending] = {}
         self._owner: Owner | None = None
@@ -106,7 +106,7 @@ class Connection:
         request = call.request
         if self.frailty.dies_of_unknown:
             self.frailty.check(request)
-        id = next(self._ids)
+        id = self.last_id = self.last_id + 1
         pending = call.handler = self._pending[id] = _Pending(self, call, id)
         message = Message("2.0", id, request.method, request.params)
         if request.params and "_meta" in request.params:
@@ -147,6 +147,10 @@ class Connection:
             self.send(cancellation(pending.id, reason))
             later(CANCEL_GRACE, self._give_up, pending.id)
 
+    def task_ended(self, task: str) -> None:
+        """A legacy task reports progress with the token of the request that made it."""
+        self._tokens_of_tasks.pop(task, None)
+
     def close(self, reason: str = "The connection to the server was closed") -> asyncio.Task[None]:
         self._retire(reason, expected=True)
         if self._closing is None:
@@ -170,6 +174,12 @@ class Connection:
             return
         self.link.answered(pending.id)
         self.used_at = self._clock()
+        if (
+            pending.token is not None
+            and not self.keeps_tokens
+            and (task := string(dig(message.result, "task", "taskId")))
+        ):
+            self._tokens_of_tasks[task] = pending
         try:
             if type(message) is Refusal and self._may_be_forgotten(message, pending.call):
                 spawn(self._bounce_if_forgotten(pending.call, message))
@@ -234,7 +244,11 @@ class Connection:
             call = next((each.call for each in self._pending.values() if load(each.token) == token), None)
             if self._owner is not None:
                 self._owner.heard(message, call)
-        elif (pending := self._pending.get(_as_number(token))) and pending.token is not None:
+            return
+        pending = self._pending.get(_as_number(token))
+        pending = pending or next((each for each in self._tokens_of_tasks.values() if each.id == token), None)
+        if pending is not None and pending.token is not None:
+            message = message.with_meta(keys.RELATED_TASK, None)
             pending.call.emit(message.with_params({keys.PROGRESS_TOKEN: pending.token}))
 
     def _end_listen(self, pending: _Pending | None) -> None:

@@ -34,6 +34,10 @@ class Dialer:
         """Raises WrongEraError if the server turns that era's handshake down."""
         raise NotImplementedError
 
+    def resume(self, session: Fields, caller: Caller) -> Connection | None:
+        """Carry on with the session that a link of an earlier bridge described."""
+        return None
+
     async def close(self) -> None:
         await asyncio.gather(*(connection.close("The bridge is shutting down") for connection in list(self._unclosed)))
 

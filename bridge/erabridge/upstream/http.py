@@ -117,6 +117,7 @@ class HttpLink(Link):
         self._limits = endpoint.limits
         self._unanswered: dict[RequestId, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._sending: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
@@ -124,7 +125,12 @@ class HttpLink(Link):
         if message.method and message.id is not None:
             self._unanswered[message.id] = self._loop.create_task(work)
         else:
-            self._start(work)
+            self._sending.add(task := self._start(work))
+            task.add_done_callback(self._sending.discard)
+
+    async def flush(self) -> None:
+        if self._sending:
+            await asyncio.wait(self._sending)
 
     def abandon(self, id: RequestId) -> None:
         if task := self._unanswered.pop(id, None):
@@ -140,10 +146,11 @@ class HttpLink(Link):
     async def _post(self, message: Message, headers: Mapping[str, str] | None) -> None:
         raise NotImplementedError
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _post_safely(self, message: Message, headers: Mapping[str, str] | None) -> None:
         id = message.id if message.method else None

@@ -1,5 +1,6 @@
 """Finds an HTTP server's era and transport."""
 
+import time
 from collections.abc import Mapping
 
 from erabridge.calls import Caller
@@ -14,8 +15,8 @@ from erabridge.upstream.link import Outage, Refusal
 from erabridge.upstream.streamable import ModernHttpLink, SessionHttpLink
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era.errors import MODERN_REFUSALS
-from erabridge_adapters.messages import RpcError
-from erabridge_adapters.revisions import NEWEST_MODERN, Era
+from erabridge_adapters.messages import RpcError, request
+from erabridge_adapters.revisions import BY_NAME, NEWEST_MODERN, Era
 
 
 class HttpDialer(Dialer):
@@ -59,6 +60,13 @@ class HttpDialer(Dialer):
                 raise refused from None
         self._legacy_links = [other, likely]
         return connection
+
+    def resume(self, session: Fields, caller: Caller) -> Connection | None:
+        with self._attempt(link := SessionHttpLink(self._endpoint)) as connection:
+            connection.revision, connection.heartbeat = BY_NAME[link.resume(session)], request("ping")
+            # The server may still be working on the earlier bridge's requests, under their ids.
+            connection.last_id = time.time_ns() // 1000
+            return connection
 
     async def close(self) -> None:
         await super().close()

@@ -60,6 +60,16 @@ class Link:
     def abandon(self, id: RequestId) -> None:
         """Stop waiting for a reply."""
 
+    async def flush(self) -> None:
+        """Wait until the replies and notifications that were sent have reached the server."""
+
+    def session(self) -> Fields | None:
+        """What another process needs to carry on with this link's session, if one can."""
+        return None
+
+    def keep_session(self) -> None:
+        """Leave the session open at the server when the link closes."""
+
     async def close(self) -> None:
         raise NotImplementedError
 

@@ -11,7 +11,7 @@ from erabridge.background import now, within
 from erabridge.upstream.events import EventReader, TooLongError
 from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink
 from erabridge.upstream.link import OutageError
-from erabridge_adapters.codec import encode
+from erabridge_adapters.codec import Fields, encode
 from erabridge_adapters.era.headers import standard_headers
 from erabridge_adapters.messages import Message, RequestId, RpcError
 from erabridge_adapters.revisions import Revision
@@ -106,6 +106,20 @@ class SessionHttpLink(_StreamableLink):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self._session: dict[str, str] = {}
+        self._ends_session = True
+
+    def session(self) -> Fields | None:
+        return self._session
+
+    def keep_session(self) -> None:
+        self._ends_session = False
+
+    def resume(self, session: Fields) -> str:
+        """Carry on with another process's session, which may hold more than we know of. Gives its revision."""
+        self._session = session
+        self.keep_session()
+        self._start(self._stand_by(asyncio.Event()))
+        return self._session["MCP-Protocol-Version"]
 
     async def begin(self, revision: Revision, greeting: Message | None) -> None:
         self._session["MCP-Protocol-Version"] = revision.name
@@ -118,7 +132,7 @@ class SessionHttpLink(_StreamableLink):
 
     async def close(self) -> None:
         await super().close()
-        if "Mcp-Session-Id" in self._session:
+        if self._ends_session and "Mcp-Session-Id" in self._session:
             with contextlib.suppress(*BROKEN, RpcError):
                 async with asyncio.timeout(_LINGER):
                     (await self._endpoint.request("DELETE", self._endpoint.url, self._session)).release()

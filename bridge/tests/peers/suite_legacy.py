@@ -26,7 +26,7 @@ TOOLS = suite.TOOLS + [
 ]
 
 server = Server("suite-legacy")
-server.experimental.enable_tasks()
+tasks = server.experimental.enable_tasks()
 
 
 def handles(request, result):
@@ -49,6 +49,8 @@ async def ask(question):
 
 async def work(name, arguments, task, answers):
     await asyncio.sleep(arguments.get("seconds", 0))
+    if task is not None and (await tasks.store.get_task(task.task_id)).status == "cancelled":
+        await asyncio.Future()  # The SDK ends the process if a cancelled task's work returns.
     if name == "protocol_error_job":
         raise RuntimeError("broke on purpose")
     if name in ("confirm_delete", "multi_input"):

@@ -1,0 +1,70 @@
+"""`--task-after`: a call that is still running after a while becomes a task."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from erabridge.background import later
+from erabridge.calls import Call, Question, Relay, Serve, exchange, serve_later
+from erabridge.limits import Limits
+from erabridge.route.rounds import final_reply, is_interim
+from erabridge.route.tasks.board import Board
+from erabridge.route.tasks.modern_face import announce
+from erabridge.route.tasks.task import Task
+from erabridge_adapters.era import tasks
+from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RpcError, success
+
+
+class Promotable(Relay):
+    def __init__(self, parent: Call, after: float, board: Board, onward: Serve, limits: Limits) -> None:
+        super().__init__(parent, parent.request)
+        self._after, self._board, self._onward, self._limits = after, board, onward, limits
+        self._asked: list[Question] = []
+        self._timer = later(after, self._promote)
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        self._asked = [*(question for question in self._asked if question.is_open), *questions]
+        super().ask(questions)
+
+    def finish(self, reply: Message) -> None:
+        self._timer.cancel()
+        if isinstance(task := self.parent, Task) and is_interim(reply):
+            send = partial(send_as, task, self._onward)
+            serve_later(task, final_reply(send, self.request, reply, task, self._limits))
+        else:
+            super().finish(reply)
+
+    def cancel(self, reason: str | None = None) -> None:
+        self._timer.cancel()
+        super().cancel(reason)
+
+    def _promote(self) -> None:
+        try:
+            self._board.check_room()
+        except RpcError:
+            return
+        if any(question.is_open for question in self._asked):
+            # A parked call has no request that could be answered with a task.
+            self._timer = later(max(self._after, 0.05), self._promote)
+            return
+        call = self.parent
+        self.parent = self._board.create(call, "modern")
+        self.parent.handler = self
+        serve_later(call, announce(self._board, self.parent))
+
+
+class OffersTasks(Relay):
+    """Makes a server without the extension look like one that has it."""
+
+    def finish(self, reply: Message) -> None:
+        if self.request.method != "server/discover":
+            reply = tasks.unknown_task().reply if reply.code == METHOD_NOT_FOUND else reply
+        elif reply.result is not None:
+            reply = success({**reply.result, "capabilities": tasks.with_extension(reply.result.get("capabilities"))})
+        super().finish(reply)
+
+
+def send_as(task: Task, serve: Serve, request: Message, audience: Call | None) -> asyncio.Future[Message]:
+    """A request in the name of the client whose task it is."""
+    origin = task.origin
+    return exchange(serve, request.with_params({"_meta": origin.envelope.introduction}), origin, audience)

@@ -1,0 +1,25 @@
+"""The sealers and the store of one process, each made when it is first needed."""
+
+from erabridge.handles import Sealer
+from erabridge.state import keys
+from erabridge.state.store import Store
+
+
+class Keeper:
+    def __init__(self) -> None:
+        keys.given_keys()  # A bad key is refused at the start, not at the first question.
+        self.passing = Sealer(keys.passing_keys)
+        """For handles whose state is in this process's memory."""
+        self.lasting = Sealer(keys.lasting_keys)
+        self._store: Store | None = None
+
+    def store(self) -> Store:
+        if self._store is None:
+            from erabridge.state.sqlite import SqliteStore
+
+            self._store = SqliteStore()
+        return self._store
+
+    async def close(self) -> None:
+        if self._store is not None:
+            await self._store.close()
