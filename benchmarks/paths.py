@@ -21,7 +21,8 @@ from fastmcp.server import create_proxy
 target, mode, port = json.loads(sys.argv[1])
 if not isinstance(target, str):
     target = {"mcpServers": {"bench": {"command": target[0], "args": target[1:]}}}
-create_proxy(target, mode=mode).run(**({"transport": "http", "host": "127.0.0.1", "port": port} if port else {}), show_banner=False)
+front = {"transport": "http", "host": "127.0.0.1", "port": port} if port else {}
+create_proxy(target, mode=mode).run(**front, show_banner=False)
 """
 
 # The client's revision and transport, the server's era and transport, the tool, and the peers.
@@ -68,7 +69,7 @@ async def measure(command, front, revision, tool, seconds):
             starts.append(bridge.start_seconds)
     async with rig.bridge(command, front, revision) as bridge:
         call = partial(bridge.client.call, tool)
-        await timed(call, CALLERS, seconds / 2)  # Lets Node's compiler warm up.
+        await timed(call, CALLERS, seconds * 2)  # Lets Node's compiler warm up.
         before = bridge.cpu_seconds()
         loaded = await timed(call, CALLERS, seconds)
         cpu, memory = (bridge.cpu_seconds() - before) / max(len(loaded.latencies), 1), bridge.megabytes()

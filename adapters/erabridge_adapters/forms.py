@@ -18,7 +18,7 @@ def simplify(schema: Fields) -> None:
             simple[name] = _plain_field(field)
     schema["properties"] = simple
     if checkboxes and "required" in schema:
-        schema["required"] = [name for name in items(schema["required"]) or () if load(name) not in checkboxes]
+        schema["required"] = [name for name in _list(schema, "required") if name not in list(checkboxes)]
 
 
 def restore_answer(schema: Fields, content: Fields) -> Fields:
@@ -29,19 +29,23 @@ def restore_answer(schema: Fields, content: Fields) -> Fields:
         field = fields(value) or {}
         if name in checkboxes:
             ticks = [(choice, load(content.pop(key, None))) for key, (choice, _) in checkboxes[name].items()]
-            default = dig(field, "default") or ()
+            default = _list(field, "default")
             chosen = [choice for choice, tick in ticks if tick is True or (tick is None and choice in default)]
-            if chosen or name in (dig(schema, "required") or ()) or default:
+            if chosen or name in _list(schema, "required") or default:
                 content[name] = _within_bounds(name, field, chosen)
         elif name not in content and "default" in field:
             content[name] = field["default"]
     return content
 
 
+def _list(field: Any, key: str) -> list[Any]:
+    return items(dig(field, key)) or []
+
+
 def _choices(field: Any) -> list[tuple[Any, Any]]:
-    if titled := dig(field, "oneOf") or dig(field, "anyOf"):
+    if titled := _list(field, "oneOf") or _list(field, "anyOf"):
         return [(dig(choice, "const"), dig(choice, "title") or dig(choice, "const")) for choice in titled]
-    return [(choice, choice) for choice in dig(field, "enum") or ()]
+    return [(choice, choice) for choice in _list(field, "enum")]
 
 
 def _checkboxes(properties: Fields) -> dict[str, dict[str, tuple[Any, Any]]]:
@@ -62,7 +66,7 @@ def _checkboxes(properties: Fields) -> dict[str, dict[str, tuple[Any, Any]]]:
 
 def _checkbox(name: str, field: Fields, choice: Any, label: Any) -> Fields:
     title = f"{dig(field, 'title') or name}: {label}"
-    box = {"type": "boolean", "title": title, "default": choice in (dig(field, "default") or ())}
+    box = {"type": "boolean", "title": title, "default": choice in _list(field, "default")}
     notes = [dig(field, "description"), _bounds_in_words(field)]
     return box | ({"description": " ".join(str(note) for note in notes if note)} if any(notes) else {})
 
@@ -85,6 +89,6 @@ def _bounds_in_words(field: Fields) -> str:
 
 def _within_bounds(name: str, field: Fields, chosen: list[Any]) -> list[Any]:
     fewest, most = dig(field, "minItems"), dig(field, "maxItems")
-    if len(chosen) < (fewest or 0) or (most is not None and len(chosen) > most):
+    if (isinstance(fewest, int) and len(chosen) < fewest) or (isinstance(most, int) and len(chosen) > most):
         raise RpcError(INVALID_PARAMS, f"The user chose {len(chosen)} for {name!r}. {_bounds_in_words(field)}")
     return chosen

@@ -92,6 +92,12 @@ def failure(code: int, message: str, data: Any = None, id: RequestId | None = No
     return Message("2.0", id, error=error if data is None else {**error, "data": data})
 
 
+def tool_error(words: str, *, modern: bool) -> Message:
+    """A result that a model can read and act on."""
+    kind = {"resultType": "complete"} if modern else {}
+    return success({**kind, "content": [{"type": "text", "text": words}], "isError": True})
+
+
 def cancellation(id: RequestId, reason: str | None) -> Message:
     return notification("notifications/cancelled", {"requestId": id} | ({"reason": reason} if reason else {}))
 

@@ -1,7 +1,7 @@
 """Bytes to messages: strict with clients, who can be told what is wrong, and forgiving with servers, who cannot."""
 
 import re
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
 import msgspec
@@ -19,6 +19,7 @@ from erabridge_adapters.messages import (
 
 _decode = msgspec.json.Decoder(Message).decode
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING_OR_BRACE = re.compile(_STRING.pattern + rb"|[{}]", re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _ID = rb'"id"\s*:\s*(\d{1,18}|"[\w.-]{0,100}")'
@@ -62,6 +63,20 @@ def nests_deeper(data: bytes, limit: int) -> bool:
         return False
     brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
     return any(map(limit.__lt__, accumulate(map(_DEPTH_STEP.__getitem__, brackets))))
+
+
+def split_objects(data: bytes) -> list[bytes]:
+    """Cut a line before and after each outermost pair of braces."""
+    first = max(data.find(b"{"), 0)
+    cuts, depth = [0], 0
+    for token in _STRING_OR_BRACE.finditer(data, first):
+        if token[0] == b"{":
+            cuts += [] if depth else [token.start()]
+            depth += 1
+        elif token[0] == b"}" and depth:
+            depth -= 1
+            cuts += [] if depth else [token.end()]
+    return [piece for start, end in pairwise([*cuts, len(data)]) if (piece := data[start:end].strip())]
 
 
 def sniff_id(data: bytes, *, reply: bool) -> RequestId | None:

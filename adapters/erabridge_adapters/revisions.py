@@ -42,3 +42,19 @@ def named(name: str) -> Revision:
     if name not in BY_NAME:
         raise ValueError(f"unknown revision {name!r}; choose from {', '.join(BY_NAME)}")
     return BY_NAME[name]
+
+
+def matching(words: str) -> dict[str, Revision]:
+    """The revisions that a name, a list of names, or a range such as `>=2025-06-18,<2026` stands for."""
+    if all(part.strip()[:1].isdigit() for part in words.split(",")):
+        chosen = [named(part.strip()) for part in words.split(",")]
+        return {name: revision for name, revision in BY_NAME.items() if revision in chosen}
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        wanted = SpecifierSet(words.replace("-", "."))
+    except InvalidSpecifier:
+        raise ValueError(f"{words!r} is neither a revision nor a range such as >=2025-06-18") from None
+    if not (found := {name: revision for name, revision in BY_NAME.items() if name.replace("-", ".") in wanted}):
+        raise ValueError(f"no revision is in {words!r}; there are {', '.join(BY_NAME)}")
+    return found

@@ -6,13 +6,13 @@ A message takes one road, front → route → adapter chain → upstream, and it
 from typing import TYPE_CHECKING, Any
 
 from erabridge.limits import Limits
-from erabridge.options import Options, StartError
+from erabridge.options import Access, Options, StartError
 
 if TYPE_CHECKING:
     from erabridge.front.app import Bridge
 
 __version__ = "0.1.0"
-__all__ = ["Bridge", "Limits", "Options", "StartError"]
+__all__ = ["Access", "Bridge", "Limits", "Options", "StartError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,13 +6,14 @@ the rest of the work.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from erabridge import log
 from erabridge.background import spawn
-from erabridge_adapters.codec import Fields
+from erabridge_adapters.codec import Fields, load
 from erabridge_adapters.era.envelope import Envelope
 from erabridge_adapters.era.headers import Received
 from erabridge_adapters.messages import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RpcError, failure
@@ -28,6 +29,16 @@ class Caller:
     """Who a request is from, by verified credential."""
 
     name: str = ""
+    credential: str | None = field(default=None, repr=False)
+    """The `Authorization` that the server gets, under `--forward-auth`."""
+    is_vouched_for: bool = True
+    """If not, nobody has checked the credential, and nothing that the bridge holds may be given to it."""
+
+    def require_vouching(self) -> None:
+        if not self.is_vouched_for:
+            raise RpcError(
+                INTERNAL_ERROR, "The bridge gives out what it holds only for a credential that the server checks"
+            )
 
 
 ANYONE = Caller()
@@ -170,6 +181,36 @@ class Relay(Call):
     def finish(self, reply: Message) -> None:
         self.handler = None
         self.parent.finish(reply)
+
+
+class Observer(Relay):
+    """Tells `ended` once how a call came out, with the reply unless it was cancelled."""
+
+    def __init__(self, parent: Call, ended: Callable[["Observer", str, Message | None], object]) -> None:
+        super().__init__(parent, parent.request)
+        self._ended = ended
+        self.began = time.perf_counter()
+
+    def finish(self, reply: Message) -> None:
+        self.handler = None
+        if not self.cancelled:
+            self._ended(self, outcome_of(reply), reply)
+        self.parent.finish(reply)
+
+    def cancel(self, reason: str | None = None) -> None:
+        if self.handler is not None:
+            self._ended(self, "cancelled", None)
+        super().cancel(reason)
+
+
+def outcome_of(reply: Message) -> str:
+    if (result := reply.result) is None:
+        return "error"
+    if "isError" in result and load(result["isError"]) is True:
+        return "tool_error"
+    if "inputRequests" in result or "requestState" in result:
+        return "input_required"
+    return "task" if "task" in result or ("taskId" in result and load(result.get("resultType")) == "task") else "ok"
 
 
 Serve = Callable[[Call], None]

@@ -8,6 +8,11 @@ from erabridge.options import StartError
 from erabridge.redaction import keep_secret, looks_secret
 
 _REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_MINIMAL = {
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
+    *("APPDATA", "LOCALAPPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
+    *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+}
 _read_by_the_bridge: set[str] = set()
 
 
@@ -26,11 +31,23 @@ def expand(text: str) -> str:
     return _REFERENCE.sub(value_of, text)
 
 
-def for_server(given: Mapping[str, str]) -> dict[str, str]:
+def headers(given: Mapping[str, str]) -> dict[str, str]:
+    expanded = {name: expand(value).strip() for name, value in given.items()}
+    for name, value in expanded.items():
+        if not (name + value).isprintable() or not name.isascii() or " " in name or not name:
+            raise StartError(f"the header {name!r} has a character that HTTP does not allow")
+        keep_secret(value)
+        keep_secret(value.rpartition(" ")[2])
+    return expanded
+
+
+def for_server(given: Mapping[str, str], *, clean: bool = False) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.upper().startswith("ERABRIDGE_") and name.upper() not in _read_by_the_bridge
+        if not name.upper().startswith("ERABRIDGE_")
+        and name.upper() not in _read_by_the_bridge
+        and (not clean or name.upper() in _MINIMAL)
     }
     environment = {**inherited, **given}
     for name, value in environment.items():

@@ -15,7 +15,7 @@ _UNITS: dict[str, dict[str, float]] = {
     "time": {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400},
 }
 _EXAMPLES = {"count": "100", "size": "64MiB", "time": "30s, 10m or 1h30m"}
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+_AMOUNT = re.compile(r"(\d{1,12}(?:\.\d{1,9})?)\s*([a-z]*)\s*", re.ASCII)
 
 
 def parse_amount(text: str, kind: str) -> float:
@@ -25,6 +25,8 @@ def parse_amount(text: str, kind: str) -> float:
     if not parts or _AMOUNT.sub("", words) or any(unit not in units for _, unit in parts):
         raise ValueError(f"{text!r} is not a {kind}; write it like {_EXAMPLES[kind]}")
     amount = sum(float(number) * units[unit] for number, unit in parts)
+    if amount > 1e15 or any(not unit for _, unit in parts[:-1]):
+        raise ValueError(f"{text!r} is too large, or lacks a unit")
     return amount if kind == "time" else int(amount)
 
 
@@ -52,6 +54,7 @@ class Limits:
     answer_wait: float = _limit("30m", "time", "How long a parked call waits for its answer")
     url_wait: float = _limit("30s", "time", "How long an accepted URL question waits for the server to confirm it")
     outage_wait: float = _limit("30s", "time", "How long a task's server may be out of reach before the task fails")
+    validation: float = _limit("2s", "time", "How long `--validate` may spend on one value")
     idle: float = _limit("4h", "time", "How long an unused session is kept")
     drain: float = _limit("10s", "time", "How long running calls get at shutdown, or once the input has ended")
 

@@ -1,6 +1,7 @@
 """Keeps secrets and terminal control codes out of what the bridge writes for people."""
 
 import re
+from collections import deque
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ _SECRET_NAME = re.compile(
 _BEARER = re.compile(r"(?<=bearer )[\w.~+/=-]{8,}", re.IGNORECASE)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _secrets: set[str] = set()
+_recent_secrets: deque[str] = deque(maxlen=1000)
 
 
 def keep_secret(value: str) -> str:
@@ -22,19 +24,30 @@ def keep_secret(value: str) -> str:
     return value
 
 
+def keep_secret_for_a_while(credential: str) -> str:
+    """For callers' credentials, of which there is no end."""
+    if len(token := credential.rpartition(" ")[2]) >= _SHORTEST_SECRET and token not in _recent_secrets:
+        _recent_secrets.append(token)
+    return credential
+
+
 def looks_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
 def redacted(text: str) -> str:
-    for secret in sorted((secret for secret in _secrets if secret in text), key=len, reverse=True):
+    for secret in sorted((secret for secret in (*_secrets, *_recent_secrets) if secret in text), key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return _BEARER.sub(HIDDEN, text)
 
 
+def inert(text: str) -> str:
+    """One line, with no control codes."""
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
 def printable(text: str) -> str:
-    """One line of inert text."""
-    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], redacted(text))
+    return inert(redacted(text))
 
 
 def without_secret_fields(value: Any) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import published
-from erabridge import Bridge, Limits, Options
+from erabridge import Access, Bridge, Limits, Options
 from erabridge.cli.serve import listen, serving, url_of
 from erabridge_adapters import REVISIONS
 from erabridge_compat.client import Client, text_of
@@ -142,11 +142,13 @@ class Lab:
             mock.target = await mock.running.enter_async_context(mock.http.serving(port))
         return mock
 
-    async def bridge(self, server, *, limits=None, front=None, **options):
+    async def bridge(self, server, *, limits=None, access=None, **options):
         """The URL of a bridge in this process."""
         target = getattr(server, "target", server)
         options |= {"url": target} if isinstance(target, str) else {"command": list(map(str, target))}
-        self.app = Bridge(Options(limits=Limits(**{"drain": 0.1, **(limits or {})}), **options), **(front or {}))
+        self.app = Bridge(
+            Options(limits=Limits(**{"drain": 0.1, **(limits or {})}), **options), Access(**(access or {}))
+        )
         listener = listen("127.0.0.1", 0)
         await self.stack.enter_async_context(serving(self.app, listener))
         return url_of(listener)

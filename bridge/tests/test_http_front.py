@@ -103,7 +103,7 @@ async def test_an_indented_body_reaches_a_stdio_server_on_one_line(client):
 
 
 async def test_foreign_pages_and_hosts_are_403(lab):
-    client, _ = await lab.pair(MODERN, MODERN, front={"allow_origins": ["https://App.example/"]})
+    client, _ = await lab.pair(MODERN, MODERN, access={"allow_origins": ["https://App.example/"]})
     own = lab.url.removesuffix("/mcp")
     for headers in (
         {"Origin": "https://evil.example"},
@@ -194,4 +194,4 @@ async def test_the_app_can_be_mounted(lab):
 
 
 def test_the_public_api_is_small():
-    assert erabridge.__all__ == ["Bridge", "Limits", "Options", "StartError"]
+    assert erabridge.__all__ == ["Access", "Bridge", "Limits", "Options", "StartError"]

@@ -125,9 +125,9 @@ async def failed_scenarios(lab, server, revision):
     return ran, failed
 
 
-def scored(revision):
+def scored(revision, side="server"):
     listing = (Path(outside.conformance()[1]).parents[1] / f"requirements/{revision}.yaml").read_text()
-    return {line.removeprefix("  - ") for line in listing.split("\nserver:\n")[1].split("\n\n")[0].splitlines()}
+    return {line.removeprefix("  - ") for line in listing.split(f"\n{side}:\n")[1].split("\n\n")[0].splitlines()}
 
 
 async def test_conformance_of_a_legacy_server_to_the_modern_suite(lab):

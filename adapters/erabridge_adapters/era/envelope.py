@@ -64,8 +64,9 @@ class Envelope:
         """The `_meta` for a request that the bridge makes on this client's behalf."""
         return {key: self.meta[key] for key in (keys.VERSION, keys.CAPABILITIES, keys.CLIENT_INFO) if key in self.meta}
 
-    def declares(self, *path: str) -> bool:
-        return dig(self.capabilities, *path) is not None
+    @cached_property
+    def opens_pages(self) -> bool:
+        return dig(self.capabilities, "elicitation", "url") is not None
 
 
 _NONE = Envelope({})

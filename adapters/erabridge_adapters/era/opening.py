@@ -1,5 +1,7 @@
 """`initialize` and `server/discover`, each made from the other."""
 
+from collections.abc import Mapping
+
 from erabridge_adapters.codec import Fields, dig, edit, fields, load
 from erabridge_adapters.era import keys
 from erabridge_adapters.era.errors import UNSUPPORTED_VERSION
@@ -19,12 +21,15 @@ def hello(capabilities: Fields, client_info: Fields | None = None) -> Fields:
     return {"protocolVersion": NEWEST_LEGACY.name, "capabilities": capabilities, "clientInfo": info}
 
 
-def revision_asked_by(initialize: Message) -> Revision:
-    """The revision to speak with a legacy client: its own, or the newest if its own is unknown."""
+def revision_asked_by(initialize: Message, offered: Mapping[str, Revision] = BY_NAME) -> Revision:
+    """The revision to speak with a legacy client: its own if that is offered, and else the newest that is."""
     version = initialize.param("protocolVersion")
     if not isinstance(version, str):
         raise RpcError(INVALID_PARAMS, "initialize needs a string as protocolVersion")
-    return LEGACY.get(version, NEWEST_LEGACY)
+    if not (legacy := {name: revision for name, revision in offered.items() if name in LEGACY}):
+        data = {"supported": list(offered), "requested": version}
+        raise RpcError(UNSUPPORTED_VERSION, f"Only {', '.join(offered)} is spoken here, which has no initialize", data)
+    return legacy.get(version) or next(iter(legacy.values()))
 
 
 def envelope_for(hello: Fields, revision: Revision) -> Fields:

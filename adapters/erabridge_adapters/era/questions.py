@@ -19,7 +19,7 @@ def undeclared(question: Message, capabilities: Any) -> Fields | None:
     declared = dig(capabilities, feature)
     part = None
     if feature == "elicitation":
-        part = "url" if question.param("mode") == "url" else "form"
+        part = "url" if is_url_question(question) else "form"
         if part == "form" and dig(declared, "url") is None:
             part = None  # Declaring no mode means forms.
     elif feature == "sampling" and (question.param("tools") or question.param("toolChoice")):
@@ -27,6 +27,14 @@ def undeclared(question: Message, capabilities: Any) -> Fields | None:
     if declared is not None and (part is None or dig(declared, part) is not None):
         return None
     return {feature: {part: {}} if part else {}}
+
+
+def is_url_question(message: Message) -> bool:
+    return message.method == "elicitation/create" and message.param("mode") == "url"
+
+
+def asks_for_a_page(holder: Fields) -> bool:
+    return any(dig(entry, "params", "mode") == "url" for entry in (fields(holder.get("inputRequests")) or {}).values())
 
 
 def input_requests(questions: Mapping[str, Message]) -> Fields:

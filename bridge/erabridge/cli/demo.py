@@ -5,7 +5,8 @@ import sys
 from erabridge import log
 from erabridge.cli.process import run_loop
 from erabridge.cli.serve import listen, serving, url_of
-from erabridge.front.app import Bridge
+from erabridge.front.app import App
+from erabridge.host import Host
 from erabridge.options import Options
 from erabridge.trace import Trace
 from erabridge_adapters.revisions import NEWEST_MODERN
@@ -26,10 +27,10 @@ def _answer(question: Json) -> Json:
 
 async def _demo() -> None:
     print(f"A {NEWEST_MODERN.name} client over HTTP, and a {_SERVER_REVISION} server over stdio.\n")
-    options = Options(command=[sys.executable, "-m", "erabridge_compat.mock", _SERVER_REVISION])
+    options = Options(command=[sys.executable, "-m", "erabridge_compat.mock", _SERVER_REVISION], trace=True)
     listener = listen("127.0.0.1", 0)
     client = Client(url_of(listener), NEWEST_MODERN.name, capabilities={"elicitation": {}}, answer=_answer)
-    async with serving(Bridge(options, _trace=Trace(sys.stdout, longest=400)), listener), client:
+    async with serving(App(Host(_trace=Trace(sys.stdout, longest=400)), "127.0.0.1", options), listener), client:
         print("\n1. The client discovers. The bridge finds the server's era, and opens a session.\n")
         await client.request("server/discover")
         print("\n2. The server's state lasts between stateless requests.\n")

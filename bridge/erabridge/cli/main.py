@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from erabridge import __version__, log
-from erabridge.cli import arguments as shared
-from erabridge.cli.arguments import options_from
-from erabridge.options import StartError
+from erabridge.cli.arguments import Given, taking
+from erabridge.options import CALLERS, LOGIN, POLICY, SERVER, StartError
 from erabridge.redaction import printable
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Url = Annotated[str, typer.Argument(help="The server's URL.", show_default=False)]
 
 app = typer.Typer(
     help="A bridge between revisions of the Model Context Protocol.",
@@ -34,67 +36,55 @@ def _root(
 
 
 @app.command()
-def run(
-    server: shared.Server = None,
-    header: shared.Header = None,
-    env: shared.Env = None,
-    cwd: shared.Cwd = None,
-    upstream_revision: shared.UpstreamRevision = None,
-    sharing: shared.SharingMode = "caller",
-    task_after: shared.TaskAfter = None,
-    limit: shared.Limit = None,
-    trace: shared.Trace = False,
-    log_level: shared.LogLevel = "info",
-    log_format: shared.LogFormat = "text",
-) -> None:
+@taking(SERVER, POLICY, LOGIN)
+def run(given: Given) -> None:
     """Serve one client on stdin and stdout. Put this in a client's config file."""
     from erabridge.cli.run import run
 
-    log.configure(log_level, log_format)
-    run(options_from(locals()))
+    run(given.options())
 
 
 @app.command()
+@taking(SERVER, POLICY, LOGIN, CALLERS)
 def serve(
-    server: shared.Server = None,
+    given: Given,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    allow_origin: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Admit web pages from this origin, with CORS.")
-    ] = None,
-    public_url: Annotated[str | None, typer.Option(metavar="URL", help="The bridge's address behind a proxy.")] = None,
-    header: shared.Header = None,
-    env: shared.Env = None,
-    cwd: shared.Cwd = None,
-    upstream_revision: shared.UpstreamRevision = None,
-    sharing: shared.SharingMode = "caller",
-    task_after: shared.TaskAfter = None,
-    limit: shared.Limit = None,
-    trace: shared.Trace = False,
-    log_level: shared.LogLevel = "info",
-    log_format: shared.LogFormat = "text",
 ) -> None:
     """Serve any number of clients over HTTP, at /mcp."""
     from erabridge.cli.serve import serve
 
-    log.configure(log_level, log_format)
-    serve(options_from(locals()), host, port, allow_origin or [], public_url)
+    serve(given.options(), given.access(), host, port)
 
 
 @app.command()
-def probe(
-    server: shared.Server = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    header: shared.Header = None,
-    env: shared.Env = None,
-    cwd: shared.Cwd = None,
-    limit: shared.Limit = None,
-    trace: shared.Trace = False,
-) -> None:
+@taking("headers", "env", "cwd", "limits", "trace")
+def probe(given: Given, as_json: Json = False) -> None:
     """Say what a server speaks."""
     from erabridge.cli.probe import probe
 
-    probe(options_from(locals()), as_json)
+    probe(given.options(), as_json)
+
+
+@app.command()
+@taking(LOGIN, "headers", server=False)
+def login(
+    given: Given,
+    url: Url,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
+) -> None:
+    """Log in to an HTTP server ahead of time."""
+    from erabridge.cli.login import login
+
+    login(given.options([url]), "terminal" if no_browser else "browser")
+
+
+@app.command()
+def logout(url: Url) -> None:
+    """Forget the saved login for an HTTP server."""
+    from erabridge.cli.login import logout
+
+    logout(url)
 
 
 @app.command()

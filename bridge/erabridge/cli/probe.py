@@ -9,9 +9,9 @@ import typer
 
 from erabridge.calls import ANYONE
 from erabridge.cli.process import run_loop
+from erabridge.host import Host
 from erabridge.options import Options
 from erabridge.redaction import printable
-from erabridge.trace import Trace
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.server import Server
 from erabridge_adapters.codec import dig
@@ -41,7 +41,7 @@ def probe(options: Options, as_json: bool) -> None:
 
 
 async def _probe(options: Options) -> dict[str, Any]:
-    server = Server(options, Trace() if options.trace else None)
+    server = Server(options, Host())
     try:
         await server.dialer.prepare()
         connection = await server.connect("modern", opening.hello({}), ANYONE)

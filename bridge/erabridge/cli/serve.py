@@ -11,22 +11,17 @@ import uvicorn
 
 from erabridge import log
 from erabridge.background import spawn
+from erabridge.cli.arguments import checked
 from erabridge.cli.process import run_loop, stop_signal
-from erabridge.front.app import Bridge
-from erabridge.front.guard import is_loopback
-from erabridge.options import Options, StartError
+from erabridge.front.app import App, Bridge
+from erabridge.options import Access, Options, StartError
 
 _BACKLOG = 4096
 _KEEP_ALIVE = 75  # Longer than proxies keep theirs, so that we never close one that they are about to use.
 
 
-def serve(options: Options, host: str, port: int, allow_origins: list[str], public_url: str | None) -> None:
-    if not is_loopback(host):
-        raise StartError(f"--host {host} is beyond loopback, and the bridge has no authentication")
-    try:
-        bridge = Bridge(options, allow_origins=allow_origins, public_url=public_url)
-    except ValueError as error:
-        raise StartError(str(error)) from None
+def serve(options: Options, access: Access, host: str, port: int) -> None:
+    bridge = checked(lambda: Bridge(options, access, host=host))
     _allow_many_files()
     run_loop(_serve(bridge, listen(host, port), check=options.url is not None))
 
@@ -52,7 +47,7 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(bridge: Bridge, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(bridge: App, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         bridge,
         interface="asgi3",

@@ -26,7 +26,8 @@ class ClientLeftError(Exception):
 
 
 class Http:
-    __slots__ = ("headers", "receive", "response_headers", "scope", "send")
+    on_refusal: Callable[[], object] | None = None
+    """Set where the server judges the caller's credential, so that its refusal is passed on as one."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope, self.receive, self.send = scope, receive, send
@@ -36,11 +37,16 @@ class Http:
             # A proxy may have acted on the first of two, so the last must not pass for the only one.
             self.headers = {}
             for name, value in scope["headers"]:
-                self.headers[name] = self.headers[name] + b", " + value if name in self.headers else value
+                if self.headers.setdefault(name, value) != value:
+                    self.headers[name] += b", " + value
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)
         return None if value is None else value.decode("latin-1")
+
+    def challenge(self, challenge: str | None) -> None:
+        if challenge and challenge.isprintable():
+            self.response_headers.append((b"www-authenticate", challenge.encode("latin-1", "replace")))
 
     async def body(self, limits: Limits) -> bytes:
         event = await self.receive()

@@ -8,6 +8,7 @@ from erabridge.calls import Caller, Origin
 from erabridge.front.desk import Desk, FrontCall, Outlet
 from erabridge.front.legacy import LegacySession
 from erabridge_adapters.codec import string
+from erabridge_adapters.era import opening
 from erabridge_adapters.era.envelope import envelope_of
 from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import INVALID_REQUEST, Message, RequestId, RpcError, cancellation, success
@@ -78,21 +79,22 @@ class Channel:
         elif not message.method:
             session.answered(message)
         elif message.method != "notifications/initialized":
-            self._desk.route.notify(message, session.origin)
+            self._desk.target.notify(message, session.origin)
 
     def _request(self, request: Message, outlet: Outlet) -> None:
         if request.id in self.calls:
             raise RpcError(INVALID_REQUEST, "A request with this id is still running")
         envelope, method = envelope_of(request), request.method
         if envelope.version is None and method == "initialize":
+            revision = opening.revision_asked_by(request, self._desk.offered)
             self._end_session()
-            self.session = LegacySession(request, self.caller, self._push, self._is_listening)
+            self.session = LegacySession(request, revision, self.caller, self._push, self._is_listening)
         if envelope.version is None and self.session is not None and method not in MODERN_ONLY:
             origin = self.session.origin
         elif envelope.version is None and method == "ping":
             return outlet.end(success({}, request.id))
         else:
-            origin = Origin(self.caller, envelope.revision, envelope)
+            origin = self._desk.modern_origin(self.caller, envelope)
         call = self.calls[request.id] = FrontCall(request, origin, outlet, self._desk)
         call.on_end = partial(self._ended, request, origin)
         return self._desk.serve(call)

@@ -4,20 +4,21 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from erabridge.access.gate import Gate
+from erabridge.access.policy import refuse_ambiguity
 from erabridge.background import within
-from erabridge.calls import Call, Caller, Origin, Question
+from erabridge.calls import Call, Caller, Origin, Question, Serve
+from erabridge.host import Host
 from erabridge.options import Options
 from erabridge.route.parking import Parking
-from erabridge.route.route import Route
-from erabridge.state.keeper import Keeper
-from erabridge.trace import Trace
 from erabridge_adapters import parsing
 from erabridge_adapters.era import subscriptions
 from erabridge_adapters.era.envelope import Envelope
+from erabridge_adapters.era.errors import UNSUPPORTED_VERSION
 from erabridge_adapters.era.headers import Received
-from erabridge_adapters.messages import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RpcError, failure
+from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, Message, RpcError, failure
 from erabridge_adapters.methods import LEGACY_ONLY
-from erabridge_adapters.revisions import NEWEST_MODERN
+from erabridge_adapters.revisions import BY_NAME, MODERN, NEWEST_MODERN, matching
 
 
 class Outlet(Protocol):
@@ -28,28 +29,63 @@ class Outlet(Protocol):
         """The reply, or None if there will be none."""
 
 
+class Target(Protocol):
+    """What stands behind a desk: one server's gate, or a rollout between several."""
+
+    @property
+    def options(self) -> Options: ...
+    @property
+    def gates(self) -> Sequence[Gate]:
+        """The one that takes new clients comes first."""
+
+    @property
+    def serve(self) -> Serve: ...
+    def notify(self, notification: Message, origin: Origin) -> None: ...
+    async def open(self) -> None: ...
+    async def close(self) -> None: ...
+
+
 class Desk:
-    def __init__(self, options: Options, *, one_client: bool, trace: Trace | None = None) -> None:
-        self.limits = options.limits
-        self.trace = trace or (Trace() if options.trace else None)
-        self._keeper = Keeper()
-        self.route = Route(options, self.trace, self._keeper, one_client=one_client)
-        self._parking = Parking(self.route.serve, self._keeper.passing, self.limits)
+    def __init__(self, target: Target, host: Host) -> None:
+        self.target, self._host = target, host
+        self._onward = target.serve
+        self.parking = Parking(target.serve, host.keeper, target.options.limits)
         self._calls: set[FrontCall] = set()
         self._listens: set[FrontCall] = set()
         self._emptied: asyncio.Event | None = None
+        self.read_options()
 
-    async def open(self) -> None:
-        await self.route.server.dialer.prepare()
+    def read_options(self) -> None:
+        options = self.target.options
+        self.limits = self.parking.limits = options.limits
+        self.trace = self._host.trace(options.trace)
+        self.offered = BY_NAME if options.front is None else matching(options.front)
+        self._judges_bodies = any(gate.judges_bodies for gate in self.target.gates)
+
+    def modern_origin(self, caller: Caller, envelope: Envelope, headers: Received | None = None) -> Origin:
+        """Raises RpcError unless the envelope is sound, and of a revision that is offered."""
+        if self.offered is not BY_NAME and str(envelope.version) not in self.offered.keys() & MODERN.keys():
+            if not self.offered.keys() & MODERN.keys():
+                # A legacy server has never heard of the modern errors, and clients tell its era by that.
+                raise RpcError(INVALID_REQUEST, f"Send initialize first: only {', '.join(self.offered)} is spoken here")
+            if isinstance(envelope.version, str):
+                data = {"supported": list(self.offered), "requested": envelope.version}
+                raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+        return Origin(caller, envelope.revision, envelope, None, headers)
 
     def parse(self, data: bytes) -> Message | list[Message | RpcError]:
         if parsing.nests_deeper(data, self.limits.nesting):
             raise self.limits.reached("nesting", parsing.sniff_id(data, reply=False))
         parsed = parsing.parse(data)
-        if self.trace:
-            for message in parsed if isinstance(parsed, list) else [parsed]:
-                if isinstance(message, Message):
+        if self.trace or self._judges_bodies:
+            messages = [
+                each for each in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(each, Message)
+            ]
+            if self.trace:
+                for message in messages:
                     self.trace.show("client", message, from_peer=True)
+            if self._judges_bodies:
+                refuse_ambiguity(data, messages)
         return parsed
 
     def serve(self, call: "FrontCall") -> None:
@@ -59,7 +95,7 @@ class Desk:
                 raise RpcError(INTERNAL_ERROR, "The bridge is shutting down, and did not run this request")
             if call.origin.client is not None:
                 self._admit(call, self._calls, self.limits.calls, "calls")
-                self.route.serve(call)
+                self._onward(call)
                 return
             if method in LEGACY_ONLY:
                 raise RpcError(
@@ -69,12 +105,12 @@ class Desk:
                 self._admit(call, self._listens, self.limits.listeners, "listeners")
             else:
                 self._admit(call, self._calls, self.limits.calls, "calls")
-            self._parking.serve(call)
+            self.parking.serve(call)
         except Exception as error:
             call.fail(error)
 
     def notify_modern(self, notification: Message, caller: Caller, headers: Received | None = None) -> None:
-        self.route.notify(notification, Origin(caller, NEWEST_MODERN, Envelope({}), None, headers))
+        self.target.notify(notification, Origin(caller, NEWEST_MODERN, Envelope({}), None, headers))
 
     def release(self, call: "FrontCall") -> None:
         self._calls.discard(call)
@@ -89,7 +125,7 @@ class Desk:
         if not self._calls:
             self._emptied.set()
         while not await within(self.limits.drain, self._emptied.wait()):
-            if not (patient and self.route.server.is_starting):
+            if not (patient and any(gate.route.server.is_starting for gate in self.target.gates)):
                 break
         self.end_all()
 
@@ -99,10 +135,13 @@ class Desk:
         for call in list(self._calls):
             call.end_early(failure(INTERNAL_ERROR, f"The bridge shut down: {self.limits.describe('drain')}"))
 
+    def expel(self, caller: str) -> None:
+        for call in [call for call in (*self._listens, *self._calls) if call.origin.caller.name == caller]:
+            call.end_early(failure(INVALID_REQUEST, "The caller's credential was revoked"))
+
     async def close(self) -> None:
-        self._parking.close()
-        await self.route.close()
-        await self._keeper.close()
+        self.parking.close()
+        await self.target.close()
 
     def _admit(self, call: "FrontCall", calls: "set[FrontCall]", limit: int, name: str) -> None:
         if len(calls) >= limit:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs
 
 from erabridge.background import now
-from erabridge.calls import Caller, Origin
+from erabridge.calls import Caller
 from erabridge.front.asgi import Http, HttpError
 from erabridge.front.desk import Desk, FrontCall
 from erabridge.front.response import Response, Watch
@@ -34,6 +34,11 @@ class Endpoints:
             ("sse", "GET"): self._get_sse,
             ("messages", "POST"): self._post_sse,
         }
+
+    async def close(self) -> None:
+        await self.desk.drain()
+        self.sessions.close_all()
+        await self.desk.close()
 
     async def _read(self, http: Http) -> Parsed:
         # A page can post other types without asking the browser for leave.
@@ -84,7 +89,7 @@ class Endpoints:
             return response.end(None)
         try:
             headers.check_standard_headers(message, envelope.version, http.headers)
-            origin = Origin(caller, envelope.revision, envelope, None, http.headers)
+            origin = self.desk.modern_origin(caller, envelope, http.headers)
         except RpcError as error:
             error.reply = error.reply.with_id(message.id)
             raise
@@ -105,7 +110,7 @@ class Endpoints:
                     http.response_headers.remove(header)
 
         http.response_headers.append(header)
-        response.on_leave = lambda: ended(None)
+        response.on_leave, response.statuses = lambda: ended(None), {errors.UNSUPPORTED_VERSION: 400}
         session.channel.receive(request, _Observed(response, ended))
         await response.run()
 

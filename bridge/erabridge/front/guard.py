@@ -1,23 +1,17 @@
 """Keeps web pages out: the `Host` check stops DNS rebinding, and the `Origin` check all other pages."""
 
-import ipaddress
-from collections.abc import Iterable
+import socket
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from erabridge.addresses import is_address, is_loopback
 from erabridge.front.asgi import Http, HttpError
+from erabridge.options import Access
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _EXPOSED = b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate"
 
 _Place = tuple[str, str, int | None]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
 
 
 def _place_of(url: str) -> _Place | None:
@@ -36,9 +30,12 @@ def _required_place(url: str, option: str) -> _Place:
 
 
 class Guard:
-    def __init__(self, allow_origins: Iterable[str], public_url: str | None) -> None:
-        self._origins = {_required_place(origin, "--allow-origin") for origin in allow_origins}
-        self._public = _required_place(public_url, "--public-url") if public_url else None
+    def __init__(self, access: Access, *, beyond_loopback: bool) -> None:
+        self._origins = {_required_place(origin, "--allow-origin") for origin in access.allow_origins}
+        self._public = _required_place(access.public_url, "--public-url") if access.public_url else None
+        self._beyond_loopback = beyond_loopback
+        # A page cannot know a caller's credential, so with authentication no name does harm.
+        self._takes_any_name = beyond_loopback and bool(access.tokens) and self._public is None
         self._is_our_host = lru_cache(maxsize=256)(self._judge_host)
 
     def check(self, http: Http) -> None:
@@ -68,9 +65,12 @@ class Guard:
 
     def _judge_host(self, host: bytes) -> bool:
         place = _place_of(f"http://{host.decode('latin-1')}")
-        return place is not None and (
-            is_loopback(place[1]) or (self._public is not None and place[1] == self._public[1])
-        )
+        if place is None:
+            return False
+        name = place[1]
+        if is_loopback(name) or self._takes_any_name or (self._public is not None and name == self._public[1]):
+            return True
+        return self._beyond_loopback and (is_address(name) or name == socket.gethostname().lower())
 
 
 def _is_same_local(origin: _Place, host: bytes) -> bool:

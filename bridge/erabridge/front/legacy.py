@@ -9,17 +9,22 @@ from erabridge_adapters.codec import Fields, Raw, encode, fields
 from erabridge_adapters.era import opening
 from erabridge_adapters.era.envelope import Envelope
 from erabridge_adapters.messages import Message, RequestId, cancellation
-from erabridge_adapters.revisions import NEWEST_MODERN
+from erabridge_adapters.revisions import NEWEST_MODERN, Revision
 
 _MOST_EARLY_MESSAGES = 1000
 
 
 class LegacySession:
     def __init__(
-        self, initialize: Message, caller: Caller, push: Callable[[Message], None], is_listening: Callable[[], bool]
+        self,
+        initialize: Message,
+        revision: Revision,
+        caller: Caller,
+        push: Callable[[Message], None],
+        is_listening: Callable[[], bool],
     ) -> None:
-        revision = opening.revision_asked_by(initialize)
         self.hello: Fields = {"capabilities": {}, **(fields(Raw(encode(initialize.params))) or {})}
+        self.hello["protocolVersion"] = revision.name
         self.origin = Origin(caller, revision, Envelope(opening.envelope_for(self.hello, NEWEST_MODERN)), self)
         self.farewells: list[Callable[[], object]] = []
         self._push, self._is_listening = push, is_listening

@@ -7,7 +7,8 @@ from erabridge import log
 from erabridge.background import later, spawn
 from erabridge.front.asgi import Http
 from erabridge.front.desk import Desk
-from erabridge_adapters.codec import encode
+from erabridge.upstream.link import UNAUTHORIZED
+from erabridge_adapters.codec import dig, encode, string
 from erabridge_adapters.messages import Message
 
 KEEP_ALIVE = 15.0
@@ -100,8 +101,8 @@ class Response:
                 await self._stream()
             elif reply is None:
                 await self._http.respond(self.empty_status)
-            elif self.statuses and isinstance(reply, Message) and reply.error is not None:
-                await self._http.respond(self.statuses.get(reply.code, 200), encode(reply))
+            elif isinstance(reply, Message) and reply.error is not None:
+                await self._http.respond(self._status_of(reply), encode(reply))
             else:
                 await self._http.respond(200, encode(reply))
         except OSError:
@@ -111,6 +112,14 @@ class Response:
             if self._watcher is not None:
                 self._watcher.cancel()
             self._left()
+            self._watcher = self._reply = None  # A cancelled task's traceback would hold them until a collection.
+
+    def _status_of(self, error: Message) -> int:
+        if error.code == UNAUTHORIZED and self._http.on_refusal is not None:
+            self._http.on_refusal()
+            self._http.challenge(string(dig(error.error, "data", "challenge")))
+            return 403 if dig(error.error, "data", "status") == 403 else 401
+        return self.statuses.get(error.code, 200) if self.statuses else 200
 
     def start_watching(self) -> None:
         self._watcher = spawn(self._until_the_client_leaves())

@@ -91,6 +91,10 @@ class Sessions:
         if self._by_id.pop(session.id, None):
             session.close()
 
+    def expel(self, caller: str) -> None:
+        for session in [session for session in self._by_id.values() if session.channel.caller.name == caller]:
+            self.close(session)
+
     def close_all(self) -> None:
         if self._sweep is not None:
             self._sweep.cancel()

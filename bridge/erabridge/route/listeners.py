@@ -50,6 +50,9 @@ class Listeners:
         self._subscribed: defaultdict[SharedSession, dict[str, asyncio.Future[Message]]] = defaultdict(dict)
         self._returning: set[asyncio.Task[None]] = set()
 
+    def __bool__(self) -> bool:
+        return bool(self._at_home)
+
     def depend_on(self, session: "SharedSession") -> bool:
         return bool(self._at_home.get(session))
 

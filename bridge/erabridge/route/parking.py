@@ -6,8 +6,8 @@ from itertools import count
 
 from erabridge.background import later
 from erabridge.calls import Call, Question, Serve
-from erabridge.handles import Sealer
 from erabridge.limits import Limits
+from erabridge.state.keeper import Keeper
 from erabridge_adapters.codec import Fields, load
 from erabridge_adapters.era import errors, keys, logs, questions
 from erabridge_adapters.messages import INVALID_PARAMS, Message, RpcError, success
@@ -17,8 +17,9 @@ PURPOSE = "parked call"
 
 
 class Parking:
-    def __init__(self, onward: Serve, sealer: Sealer, limits: Limits) -> None:
-        self._onward, self._sealer, self.limits = onward, sealer, limits
+    def __init__(self, onward: Serve, keeper: Keeper, limits: Limits) -> None:
+        self._onward, self._sealer, self.limits = onward, keeper.passing, limits
+        self._instance = keeper.instance
         self._parked: dict[str, Conversation] = {}
         self._tickets = count()
 
@@ -33,6 +34,7 @@ class Parking:
         if state is not None and (ticket := self._sealer.open(load(state), *_binding(call))) is not None:
             if (conversation := self._parked.get(ticket)) is None:
                 raise unusable_state()
+            call.origin.caller.require_vouching()
             return conversation.resume(call)
         # Any other state is a modern server's own, or is refused where a legacy server is found.
         return self._onward(Conversation(call, self))
@@ -41,7 +43,7 @@ class Parking:
         """A ticket, and the handle that the client gets for it."""
         if len(self._parked) >= self.limits.parked:
             raise self.limits.reached("parked")
-        ticket = f"{self._sealer.instance}.{next(self._tickets)}"
+        ticket = f"{self._instance}.{next(self._tickets)}"
         self._parked[ticket] = conversation
         return ticket, self._sealer.seal(ticket, *_binding(call))
 

@@ -46,6 +46,10 @@ class Pool:
         self.listeners = Listeners(self._sessions, self._session_for)
         self._closed = False
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._sessions or self._opening or self.listeners)
+
     def serve(self, call: Call) -> None:
         request = call.request
         sessions = self._by_key.get(self._key_of(call))

@@ -4,6 +4,7 @@ import asyncio
 
 from erabridge.background import Shared, within
 from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Origin, exchange, serve_later
+from erabridge.host import Host
 from erabridge.options import Options
 from erabridge.route.direct import DirectSession
 from erabridge.route.emulated import EmulatedSession
@@ -15,25 +16,26 @@ from erabridge.route.tasks.board import Board
 from erabridge.route.tasks.legacy_face import Lists
 from erabridge.route.tasks.promotion import OffersTasks, Promotable
 from erabridge.route.tasks.recovery import Recovery
-from erabridge.state.keeper import Keeper
-from erabridge.trace import Trace
 from erabridge.upstream.connection import Connection
-from erabridge.upstream.link import Refusal
+from erabridge.upstream.link import UNAUTHORIZED, Refusal
 from erabridge.upstream.server import Server
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import opening, tasks
 from erabridge_adapters.era.envelope import envelope_of
 from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import Message
-from erabridge_adapters.revisions import NEWEST_MODERN, Era
+from erabridge_adapters.revisions import NEWEST_MODERN, Era, Revision
 
 
 class Route:
-    def __init__(self, options: Options, trace: Trace | None, keeper: Keeper, *, one_client: bool) -> None:
+    def __init__(self, options: Options, host: Host) -> None:
         self.options = options
-        self.one_client = one_client
-        """Whether all requests are known to come from the same client, as behind a stdio front."""
-        self.server = Server(options, trace, keeps_spare=not one_client)
+        self.one_client, keeper = host.one_client, host.keeper
+        self.server = Server(options, host, keeps_spare=not (host.one_client or host.is_fleet))
+        self.revision: Revision | None = None
+        """The one that the server last spoke."""
+        self.spoken: dict[Revision, Revision] = {}
+        """By the client's revision, since a server of several revisions answers each in its own."""
         self.board = Board(
             options.identity,
             keeper.lasting,
@@ -42,6 +44,7 @@ class Route:
             Recovery(self.server, self._serve_plainly).resume,
         )
         self._lanes: dict[str, Lane] = {}
+        self._lanes_in_use = 0
         self._checking: Shared[bool] = Shared()
 
     def serve(self, call: Call) -> None:
@@ -74,6 +77,11 @@ class Route:
         else:
             lane.seat_of(origin.client, origin).notify(notification)
 
+    def spoken_with(self, origin: Origin) -> str | None:
+        """The revision in which the server gets this client's requests, if that is known yet."""
+        revision = self.spoken.get(origin.revision) or self.revision
+        return revision.name if revision else None
+
     async def answers(self, wait: float) -> bool:
         """Whether the server answers now, within `wait` seconds."""
         check = asyncio.ensure_future(self._checking.get(self._check))
@@ -83,13 +91,14 @@ class Route:
         if not self.server.connections:
             discover = opening.discover(opening.hello({}), NEWEST_MODERN)
             origin = Origin(ANYONE, NEWEST_MODERN, envelope_of(discover))
-            return (await exchange(self.serve, discover, origin)).error is None
+            reply = await exchange(self.serve, discover, origin)
+            return reply.error is None or (reply.code == UNAUTHORIZED and self.server.judges_callers)
         connection = max(self.server.connections, key=lambda connection: connection.used_at)
         assert connection.heartbeat is not None
         reply = await connection.request(connection.heartbeat)
         if type(reply) is Refusal:
             connection.doubt()
-        return type(reply) is Message
+        return type(reply) is Message or (reply.code == UNAUTHORIZED and self.server.judges_callers)
 
     async def close(self) -> None:
         self._checking.cancel()
@@ -100,6 +109,9 @@ class Route:
 
     def _lane(self, caller: Caller) -> "Lane":
         if caller.name not in self._lanes:
+            if len(self._lanes) > 2 * self._lanes_in_use + 100:
+                self._lanes = {name: lane for name, lane in self._lanes.items() if lane.is_in_use}
+                self._lanes_in_use = len(self._lanes)
             self._lanes[caller.name] = Lane(self, caller)
         return self._lanes[caller.name]
 
@@ -113,6 +125,10 @@ class Lane:
         self._pool = Pool(route.options, route.one_client, route.board, self._connect_for_pool, self._serve_at_server)
         self._seats: dict[LegacyClient, Seat] = {}
         self._connecting = asyncio.Lock()
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._seats) or self._has_modern() or self._pool.is_in_use
 
     def serve_modern(self, call: Call) -> None:
         request, board = call.request, self._route.board
@@ -154,15 +170,19 @@ class Lane:
 
     async def _partner_for(self, seat: Seat) -> Partner:
         if self._route.options.sharing == "caller" and (session := await self._connect("legacy", seat.client.hello)):
+            self._route.spoken[seat.origin.revision] = session.revision
             return DirectSession(seat, session, self._route.options.limits)
         route = self._route
         lists: Lists = "own" if route.one_client else None if self._caller is ANYONE else "callers"
         emulated = EmulatedSession(seat, self.serve_modern, self.notify_modern, route.options.limits)
         await emulated.open(route.board, lists)
+        route.spoken[seat.origin.revision] = route.spoken.get(NEWEST_MODERN, NEWEST_MODERN)
         return emulated
 
     async def _connect_for_pool(self, hello: Fields) -> Connection | None:
-        return await self._connect("modern", hello)
+        session = await self._connect("modern", hello)
+        self._route.spoken[NEWEST_MODERN] = NEWEST_MODERN if session is None else session.revision
+        return session
 
     async def _connect(self, preferred: Era, hello: Fields) -> Connection | None:
         """A new legacy session, or None if the one modern connection is to be used."""
@@ -177,6 +197,7 @@ class Lane:
         return self._keep_if_modern(await server.connect(preferred, hello, self._caller))
 
     def _keep_if_modern(self, connection: Connection) -> Connection | None:
+        self._route.revision = connection.revision
         if connection.revision.era == "legacy":
             return connection
         if self._has_modern():

@@ -1,14 +1,16 @@
 """Fetches a server's tool list when a call cannot be made correctly without it."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from erabridge import log
 from erabridge.background import Shared, within
 from erabridge_adapters.codec import Fields, string
-from erabridge_adapters.messages import Message, request
+from erabridge_adapters.messages import Message, RpcError, request, result_of
 from erabridge_adapters.tools import UNKNOWN_TOOL, Catalog, Tool
 
 _LIST_WAIT = 10.0
+_MOST_PAGES = 10_000
 
 
 class ToolIndex:
@@ -41,10 +43,16 @@ class ToolIndex:
         self._is_complete, self._changes_seen = True, changes
 
     async def _fetch_pages(self, params: Fields) -> None:
-        cursors: set[str] = set()
-        while (page := (await self._send(request("tools/list", params))).result) is not None:
-            self._catalog.learn(page)
-            if not (cursor := string(page.get("nextCursor"))) or cursor in cursors:
-                return
-            cursors.add(cursor)
-            params = {**params, "cursor": cursor}
+        with contextlib.suppress(RpcError):
+            async for page in pages_of_tools(self._send, params):
+                self._catalog.learn(page)
+
+
+async def pages_of_tools(send: Callable[[Message], Awaitable[Message]], params: Fields) -> AsyncIterator[Fields]:
+    cursors: set[str] = set()
+    while len(cursors) < _MOST_PAGES:
+        yield (page := result_of(await send(request("tools/list", params))))
+        if not (cursor := string(page.get("nextCursor"))) or cursor in cursors:
+            return
+        cursors.add(cursor)
+        params = {**params, "cursor": cursor}

@@ -1,5 +1,7 @@
 """The sealers and the store of one process, each made when it is first needed."""
 
+import os
+
 from erabridge.handles import Sealer
 from erabridge.state import keys
 from erabridge.state.store import Store
@@ -8,6 +10,8 @@ from erabridge.state.store import Store
 class Keeper:
     def __init__(self) -> None:
         keys.given_keys()  # A bad key is refused at the start, not at the first question.
+        self.instance = os.urandom(8).hex()
+        """Tells this process from any other that has the same keys or the same store."""
         self.passing = Sealer(keys.passing_keys)
         """For handles whose state is in this process's memory."""
         self.lasting = Sealer(keys.lasting_keys)
@@ -17,7 +21,7 @@ class Keeper:
         if self._store is None:
             from erabridge.state.sqlite import SqliteStore
 
-            self._store = SqliteStore()
+            self._store = SqliteStore(self.instance)
         return self._store
 
     async def close(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import secrets
 import sqlite3
 import time
 from collections.abc import Callable
@@ -43,8 +42,8 @@ _LIVE = "server = ? AND (expires_at IS NULL OR expires_at > ?)"
 
 
 class SqliteStore:
-    def __init__(self) -> None:
-        self.instance = secrets.token_hex(8)
+    def __init__(self, instance: str) -> None:
+        self.instance = instance
         self._path = state_folder() / _FILE
         self._thread = ThreadPoolExecutor(1)
         self._database: sqlite3.Connection | None = None

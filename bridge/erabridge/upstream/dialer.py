@@ -23,6 +23,11 @@ class Dialer:
         self._trace = trace
         self._unclosed: set[Connection] = set()
 
+    @property
+    def has_own_login(self) -> bool:
+        """Whether the server is shown a credential of the bridge's, and so takes all callers for one user."""
+        return False
+
     async def prepare(self) -> None:
         """Get ready for the first connection. Raises StartError if there can never be one."""
 

@@ -4,19 +4,22 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Coroutine, Mapping
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from erabridge import __version__, log
+from erabridge.addresses import is_loopback
 from erabridge.background import spawn
+from erabridge.calls import Caller
 from erabridge.limits import Limits
 from erabridge.options import StartError
 from erabridge.redaction import keep_secret, origin_of, redacted
 from erabridge.upstream.events import TooLongError
-from erabridge.upstream.link import Link, Outage, OutageError, Refusal, outage
+from erabridge.upstream.link import Link, Outage, OutageError, Refusal, UnauthorizedError, outage
+from erabridge.upstream.oauth.login import Login
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
 from erabridge_adapters.parsing import parse_from_server
 
@@ -25,46 +28,106 @@ JSON_HEADERS = {"Content-Type": "application/json", "Accept": "application/json,
 STREAM_HEADERS = {"Accept": "text/event-stream"}
 
 _REDIRECTS = (301, 302, 307, 308)
-_MOST_REDIRECTS = 5
+_MOST_REDIRECTS, _MOST_LOGINS = 5, 2
 _REFUSING = (400, 404, 405, 406, 410, 415, 422)
 _CONNECT_WAIT = 15
 # Under the five seconds after which Node and uvicorn close a connection: a POST that loses that race cannot be resent.
 _KEEP_ALIVE = 4
 
 
+def endpoint_url(url: str) -> URL:
+    """A server's URL, without the login that it may hold."""
+    try:
+        given = URL(url)
+    except ValueError:
+        given = URL()
+    if not given.host:
+        raise StartError("the server's URL has no valid host and port")
+    for secret in (given.password or "", *given.query.values()):
+        keep_secret(secret)
+    return given.with_user(None).with_fragment(None)
+
+
+def proxy_for(url: URL) -> str | None:
+    if is_loopback(url.raw_host or "") or urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+
+
+async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    parts, size = [], 0
+    while not response.content.at_eof():
+        parts.append(await response.content.readany())
+        size += len(parts[-1])
+        if size > limit:
+            raise TooLongError
+    return b"".join(parts)
+
+
+def challenge_of(response: aiohttp.ClientResponse) -> str | None:
+    return ", ".join(response.headers.getall("WWW-Authenticate", ())) or None
+
+
+def explain(error: BaseException, name: str) -> str:
+    """Why a request failed, without the URLs and headers that aiohttp's own messages may hold."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = getattr(error.certificate_error, "verify_message", "it is not trusted")
+        return f"The certificate of {name} was not accepted: {cause}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        failed = error.os_error
+        from_system = (failed.errno or 0) > 0 and not isinstance(failed, ssl.SSLError)
+        cause = os.strerror(failed.errno or 0) if from_system else failed.strerror or type(failed).__name__
+        return f"Cannot connect to {name}: {cause}"
+    if isinstance(error, TimeoutError):
+        return f"Cannot connect to {name}: it did not answer in time"
+    return f"The connection to {name} broke ({type(error).__name__})"
+
+
 class Endpoint:
     def __init__(self, url: str, headers: Mapping[str, str], limits: Limits) -> None:
-        try:
-            given = URL(url)
-        except ValueError:
-            given = URL()
-        if not given.host:
-            raise StartError("the server's URL has no valid host and port")
-        self.url = given.with_user(None).with_fragment(None)
+        self.url = endpoint_url(url)
         self.name = origin_of(url)
         self.limits = limits
-        self._headers = {"User-Agent": f"erabridge/{__version__}", **headers}
-        for secret in (given.password or "", *given.query.values()):
-            keep_secret(secret)
-        if (login := aiohttp.BasicAuth.from_url(given)) and "authorization" not in map(str.lower, headers):
-            self._headers["Authorization"] = keep_secret(login.encode())
+        self.headers = dict(headers)
+        if (basic := aiohttp.BasicAuth.from_url(URL(url))) and not self.has_authorization:
+            self.headers["Authorization"] = keep_secret(basic.encode())
+        self.passes_challenges = False
+        self.login: Login | None = None
         self._client: aiohttp.ClientSession | None = None
 
+    @property
+    def has_authorization(self) -> bool:
+        return "authorization" in map(str.lower, self.headers)
+
     async def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None, *, logs_in: bool = False
     ) -> aiohttp.ClientResponse:
         """The response, with its body unread. Redirects are followed within the server's origin only."""
-        client = self._client or self._open()
-        for _ in range(_MOST_REDIRECTS):
-            response = await client.request(method, url, data=body, headers=headers, allow_redirects=False)
-            if response.status not in _REDIRECTS or "Location" not in response.headers:
+        client, login, logins = self._client or self._open(), self.login, 0
+        for _ in range(_MOST_REDIRECTS + _MOST_LOGINS):
+            authorization = None if login is None or login.grant is None else login.authorization
+            sent = headers if authorization is None else {**headers, "Authorization": authorization}
+            response = await client.request(method, url, data=body, headers=sent, allow_redirects=False)
+            if response.status < 300:
                 return response
-            response.release()
-            target = self.within_origin(url, response.headers["Location"], "redirects to")
-            if url == self.url and target.path.rstrip("/") == url.path.rstrip("/"):
-                self.url = target
-            url = target
+            if response.status in _REDIRECTS and "Location" in response.headers:
+                response.release()
+                url = self._redirected(url, response.headers["Location"])
+            elif response.status in (401, 403) and login is not None and logs_in and logins < _MOST_LOGINS:
+                response.release()
+                if not await login.recover(response.status, challenge_of(response) or "", authorization, logins):
+                    return response
+                logins += 1
+            else:
+                return response
         raise OutageError(f"The server at {self.name} redirects in a loop")
+
+    def _redirected(self, url: URL, location: str) -> URL:
+        target = self.within_origin(url, location, "redirects to")
+        if url == self.url and target.path.rstrip("/") == url.path.rstrip("/"):
+            self.url = target
+        return target
 
     def within_origin(self, base: URL, reference: str, verb: str) -> URL:
         """Headers may hold credentials, so they go to no other origin."""
@@ -77,34 +140,20 @@ class Endpoint:
             raise OutageError(f"The server at {self.name} {verb} {elsewhere}; if you trust it, give erabridge that URL")
         return target
 
-    def explain(self, error: BaseException) -> str:
-        """Why a request failed, without the URLs and headers that aiohttp's own messages may hold."""
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            cause = getattr(error.certificate_error, "verify_message", "it is not trusted")
-            return f"The certificate of {self.name} was not accepted: {cause}"
-        if isinstance(error, aiohttp.ClientConnectorError):
-            failed = error.os_error
-            from_system = (failed.errno or 0) > 0 and not isinstance(failed, ssl.SSLError)
-            cause = os.strerror(failed.errno or 0) if from_system else failed.strerror or type(failed).__name__
-            return f"Cannot connect to {self.name}: {cause}"
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
-            return f"Cannot connect to {self.name}: no answer in {_CONNECT_WAIT} s"
-        return f"The connection to {self.name} broke ({type(error).__name__})"
-
     async def close(self) -> None:
+        if self.login is not None:
+            self.login.close()
         if self._client is not None:
             await self._client.close()
 
     def _open(self) -> aiohttp.ClientSession:
         # trust_env would look up the proxy and .netrc again, in a thread, for each request.
-        direct = urllib.request.proxy_bypass(self.url.host_port_subcomponent or "")
-        proxy = None if direct else urllib.request.getproxies().get(self.url.scheme)
         self._client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_WAIT),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers=self._headers,
-            proxy=proxy if proxy is None or "://" in proxy else f"http://{proxy}",
+            headers={"User-Agent": f"erabridge/{__version__}", **self.headers},
+            proxy=proxy_for(self.url),
         )
         return self._client
 
@@ -112,8 +161,8 @@ class Endpoint:
 class HttpLink(Link):
     """Each message is a POST, in a task of its own."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, caller: Caller) -> None:
+        self._endpoint, self._credential = endpoint, caller.credential
         self._limits = endpoint.limits
         self._unanswered: dict[RequestId, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -158,7 +207,7 @@ class HttpLink(Link):
             await self._post(message, headers)
             return
         except BROKEN as error:
-            reply: Message = outage(self._endpoint.explain(error))
+            reply: Message = outage(explain(error, self._endpoint.name))
         except TooLongError:
             reply = self._limits.reached("message_size").reply
         except RpcError as error:
@@ -174,20 +223,22 @@ class HttpLink(Link):
         else:
             self.receiver.received(type(reply)("2.0", id, error=reply.error), id)
 
-    async def _read_body(self, response: aiohttp.ClientResponse) -> bytes:
-        parts, size = [], 0
-        while not response.content.at_eof():
-            parts.append(await response.content.readany())
-            size += len(parts[-1])
-            if size > self._limits.message_size:
-                raise TooLongError
-        return b"".join(parts)
+    def _request(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None, *, logs_in: bool = True
+    ) -> Awaitable[aiohttp.ClientResponse]:
+        if self._credential is not None:
+            headers = {**headers, "Authorization": self._credential}
+        return self._endpoint.request(method, url, headers, body, logs_in=logs_in)
+
+    def _read_body(self, response: aiohttp.ClientResponse) -> Awaitable[bytes]:
+        return read_at_most(response, self._limits.message_size)
 
     async def _rejection(self, response: aiohttp.ClientResponse) -> RpcError:
         """The error for a status other than success, in the server's own words if they are JSON-RPC."""
         words = f"The server at {self._endpoint.name} answered HTTP {response.status} {response.reason or ''}".strip()
         if response.status in (401, 403):
-            return OutageError(f"{words}: it wants credentials that it accepts")
+            passed_on = (response.status, challenge_of(response)) if self._endpoint.passes_challenges else ()
+            return UnauthorizedError(f"{words}: it wants credentials that it accepts", *passed_on)
         body = await self._read_body(response)
         try:
             error = parse_from_server(body)[0].error

@@ -4,14 +4,15 @@ import time
 from collections.abc import Mapping
 
 from erabridge.calls import Caller
-from erabridge.options import Options
-from erabridge.trace import Trace
+from erabridge.host import Host
+from erabridge.options import Options, StartError
 from erabridge.upstream import handshake
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.dialer import Dialer
 from erabridge.upstream.http import Endpoint
 from erabridge.upstream.http_sse import HttpSseLink
-from erabridge.upstream.link import Outage, Refusal
+from erabridge.upstream.link import UNAUTHORIZED, Outage, Refusal
+from erabridge.upstream.oauth.login import Login
 from erabridge.upstream.streamable import ModernHttpLink, SessionHttpLink
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era.errors import MODERN_REFUSALS
@@ -22,11 +23,27 @@ from erabridge_adapters.revisions import BY_NAME, NEWEST_MODERN, Era
 class HttpDialer(Dialer):
     limit = "sessions"
 
-    def __init__(self, options: Options, trace: Trace | None, headers: Mapping[str, str]) -> None:
-        super().__init__(options, trace)
-        self._endpoint = Endpoint(options.url or "", headers, options.limits)
+    def __init__(self, options: Options, host: Host, headers: Mapping[str, str], login: Login | None) -> None:
+        super().__init__(options, host.trace(options.trace))
+        endpoint = self._endpoint = Endpoint(options.url or "", headers, options.limits)
+        endpoint.passes_challenges = host.access.forward_auth
+        if endpoint.passes_challenges and (endpoint.has_authorization or options.client_id):
+            raise StartError("with --forward-auth the server gets each caller's credential, and none of the bridge's")
+        if not endpoint.passes_challenges and not endpoint.has_authorization:
+            endpoint.login = login or Login(endpoint.url, options, "browser" if host.one_client else None)
+        self._has_client = options.client_id is not None
         self.name = self._endpoint.name
         self._legacy_links: list[type[SessionHttpLink | HttpSseLink]] = [SessionHttpLink, HttpSseLink]
+
+    @property
+    def has_own_login(self) -> bool:
+        endpoint = self._endpoint
+        return bool(
+            endpoint.headers
+            or endpoint.url.raw_query_string
+            or self._has_client
+            or (endpoint.login and endpoint.login.grant)
+        )
 
     async def detect(self, hello: Fields, caller: Caller) -> Connection:
         try:
@@ -34,7 +51,9 @@ class HttpDialer(Dialer):
         except handshake.WrongEraError:
             return await self.connect("legacy", hello, caller)
         except RpcError as error:
-            if type(error.reply) is not Outage:
+            if type(error.reply) is not Outage or (
+                error.reply.code == UNAUTHORIZED and self._endpoint.login is not None
+            ):
                 raise
             # Some legacy servers answer any unknown method with status 500. Only a handshake that works decides.
             try:
@@ -44,25 +63,25 @@ class HttpDialer(Dialer):
 
     async def connect(self, era: Era, hello: Fields, caller: Caller) -> Connection:
         if era == "modern":
-            with self._attempt(ModernHttpLink(self._endpoint, self.pinned or NEWEST_MODERN)) as connection:
+            with self._attempt(ModernHttpLink(self._endpoint, caller, self.pinned or NEWEST_MODERN)) as connection:
                 reply = await handshake.send_discover(connection, hello, self.pinned)
                 await handshake.finish_discover(connection, hello, self.pinned, reply)
                 return connection
         likely, other = self._legacy_links
         try:
-            return await self._initialize(likely, hello)
+            return await self._initialize(likely, hello, caller)
         except handshake.WrongEraError as refused:
             if type(refused.reply) is not Refusal or refused.reply.code in MODERN_REFUSALS:
                 raise
             try:
-                connection = await self._initialize(other, hello)
+                connection = await self._initialize(other, hello, caller)
             except handshake.WrongEraError:
                 raise refused from None
         self._legacy_links = [other, likely]
         return connection
 
     def resume(self, session: Fields, caller: Caller) -> Connection | None:
-        with self._attempt(link := SessionHttpLink(self._endpoint)) as connection:
+        with self._attempt(link := SessionHttpLink(self._endpoint, caller)) as connection:
             connection.revision, connection.heartbeat = BY_NAME[link.resume(session)], request("ping")
             # The server may still be working on the earlier bridge's requests, under their ids.
             connection.last_id = time.time_ns() // 1000
@@ -72,8 +91,8 @@ class HttpDialer(Dialer):
         await super().close()
         await self._endpoint.close()
 
-    async def _initialize(self, link: type[SessionHttpLink | HttpSseLink], hello: Fields) -> Connection:
-        with self._attempt(link(self._endpoint)) as connection:
+    async def _initialize(self, link: type[SessionHttpLink | HttpSseLink], hello: Fields, caller: Caller) -> Connection:
+        with self._attempt(link(self._endpoint, caller)) as connection:
             reply = await handshake.send_initialize(connection, hello, self.pinned)
             await handshake.finish_initialize(connection, hello, self.pinned, reply)
             return connection

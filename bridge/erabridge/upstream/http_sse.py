@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from yarl import URL
 
 from erabridge.background import within
+from erabridge.calls import Caller
 from erabridge.upstream.events import EventReader, TooLongError
-from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink
+from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink, explain
 from erabridge.upstream.link import Refusal
 from erabridge_adapters.codec import encode
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError
@@ -19,8 +20,8 @@ _ENDPOINT_WAIT = 30
 class HttpSseLink(HttpLink):
     transport = "http+sse"
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint)
+    def __init__(self, endpoint: Endpoint, caller: Caller) -> None:
+        super().__init__(endpoint, caller)
         self._inbox: URL | RpcError | None = None
         self._settled = asyncio.Event()
         self._start(self._listen())
@@ -35,7 +36,7 @@ class HttpSseLink(HttpLink):
             await within(_ENDPOINT_WAIT, self._settled.wait())
         if not isinstance(self._inbox, URL):
             raise self._inbox or self._not_this_transport()
-        async with await self._endpoint.request("POST", self._inbox, JSON_HEADERS, encode(message)) as response:
+        async with await self._request("POST", self._inbox, JSON_HEADERS, encode(message)) as response:
             if response.status >= 300:
                 raise await self._rejection(response)
             await self._read_body(response)
@@ -44,7 +45,7 @@ class HttpSseLink(HttpLink):
         endpoint = self._endpoint
         reason = f"The server at {endpoint.name} closed its event stream"
         try:
-            async with await endpoint.request("GET", endpoint.url, STREAM_HEADERS) as response:
+            async with await self._request("GET", endpoint.url, STREAM_HEADERS) as response:
                 if response.status >= 300:
                     raise await self._rejection(response)
                 events = EventReader(self._limits.message_size)
@@ -57,7 +58,7 @@ class HttpSseLink(HttpLink):
                         elif kind == b"message":
                             self.deliver(data)
         except BROKEN as error:
-            reason = endpoint.explain(error)
+            reason = explain(error, endpoint.name)
         except TooLongError:
             reason = self._limits.describe("message_size")
         except RpcError as error:

@@ -6,8 +6,10 @@ from typing import Protocol
 from erabridge import log
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
-from erabridge_adapters.parsing import parse_from_server, sniff_id
+from erabridge_adapters.parsing import parse_from_server, sniff_id, split_objects
 from erabridge_adapters.revisions import Revision
+
+UNAUTHORIZED = -31001
 
 
 class Outage(Message):
@@ -26,6 +28,15 @@ class OutageError(RpcError):
     def __init__(self, reason: str, data: Fields | None = None) -> None:
         super().__init__(INTERNAL_ERROR, reason)
         self.reply = outage(reason, data=data)
+
+
+class UnauthorizedError(OutageError):
+    """The server wants another credential. That concerns one caller, and says nothing of the server's health."""
+
+    def __init__(self, reason: str, status: int | None = None, challenge: str | None = None) -> None:
+        super().__init__(reason)
+        data = None if status is None else {"status": status, "challenge": challenge}
+        self.reply = Outage("2.0", error=failure(UNAUTHORIZED, reason, data).error)
 
 
 class Receiver(Protocol):
@@ -84,16 +95,21 @@ class Link:
 
 
 def _salvaged(data: bytes, problem: str) -> list[Message]:
-    # A print without a line break glues itself to the next message.
-    if (start := data.find(b"{")) > 0:
+    # A print or a message without its line break glues itself to the next.
+    messages = []
+    pieces = split_objects(data) if b'"jsonrpc"' in data else []
+    for piece in pieces if len(pieces) > 1 else ():
         try:
-            messages = parse_from_server(data[start:])
+            messages += parse_from_server(piece)
         except RpcError:
-            pass
-        else:
-            log.info("skipped server output that is no message", text=data[: min(start, 500)].decode(errors="replace"))
-            return messages
+            _skip(piece)
+    if messages:
+        return messages
     if b'"jsonrpc"' in data and (id := sniff_id(data, reply=True)) is not None:
         return [failure(INTERNAL_ERROR, f"The server's reply is unreadable. {problem}", id=id)]
-    log.info("skipped server output that is no message", text=data[:500].decode(errors="replace"))
+    _skip(data)
     return []
+
+
+def _skip(data: bytes) -> None:
+    log.info("skipped server output that is no message", text=data[:500].decode(errors="replace"))

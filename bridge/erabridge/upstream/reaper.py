@@ -8,6 +8,17 @@ import sys
 from functools import cache
 from typing import IO
 
+MARK = "MCP_BRIDGE_PROCESS"
+"""A variable in each server's environment, which its descendants inherit."""
+
+_FAMILY = os.urandom(8).hex()
+
+
+def new_mark() -> str:
+    prepare()
+    return _FAMILY + os.urandom(4).hex()
+
+
 if sys.platform == "win32":
     import ctypes
     from ctypes import wintypes
@@ -17,7 +28,10 @@ if sys.platform == "win32":
     _kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = wintypes.HANDLE
     _jobs: dict[int, wintypes.HANDLE] = {}
 
-    def adopt(pid: int) -> None:
+    def prepare() -> None:
+        pass
+
+    def adopt(pid: int, mark: str) -> None:
         """Put the process in a job, which Windows ends when our handle to it closes."""
         job = _jobs[pid] = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
         # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, whose flags follow two 64-bit times.
@@ -35,20 +49,26 @@ if sys.platform == "win32":
             _kernel.CloseHandle(job)
 
 else:
-    # It remembers the last list of process groups that it was sent, and ends them when the bridge's pipe closes.
+    # Each line names a process that has ended, and then the groups that are left. A descendant that has left its group
+    # is found by the mark in its environment, on systems with /proc.
     _WATCHER = """
-    while read -r line; do groups=$line; done
-    [ -z "$groups" ] && exit
-    for group in $groups; do kill -TERM "-$group"; done
-    sleep 1
-    for group in $groups; do kill -KILL "-$group"; done
+    signal_marked() {
+        for file in $(grep -lsF "$2" /proc/[0-9]*/environ); do file=${file#/proc/}; kill "$1" "${file%/environ}"; done
+    }
+    while read -r ended left; do groups=$left; [ "$ended" = - ] || signal_marked -KILL "$0$ended"; done
+    [ -n "$groups" ] && for signal in -TERM -KILL; do
+        for group in $groups; do kill $signal "-$group"; done
+        signal_marked $signal "$0"
+        [ $signal = -TERM ] && sleep 1
+    done
+    signal_marked -KILL "$0"
     """
-    _groups: set[int] = set()
+    _groups: dict[int, str] = {}
 
     @cache
     def _watcher() -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHER],
+            ["/bin/sh", "-c", _WATCHER, f"{MARK}={_FAMILY}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -59,13 +79,16 @@ else:
         assert process.stdin is not None
         return process, process.stdin
 
-    def _report() -> None:
+    def _report(ended: str = "-") -> None:
         with contextlib.suppress(BrokenPipeError):
-            _watcher()[1].write(" ".join(map(str, _groups)).encode() + b"\n")
+            _watcher()[1].write(" ".join([ended, *map(str, _groups)]).encode() + b"\n")
 
-    def adopt(pid: int) -> None:
-        """Watch over the process group that `pid` leads."""
-        _groups.add(pid)
+    def prepare() -> None:
+        _watcher()
+
+    def adopt(pid: int, mark: str) -> None:
+        """Watch over the process group that `pid` leads, and all that have this mark."""
+        _groups[pid] = mark.removeprefix(_FAMILY)
         _report()
 
     def terminate(pid: int) -> None:
@@ -77,5 +100,4 @@ else:
         if pid in _groups:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
-            _groups.remove(pid)
-            _report()
+            _report(_groups.pop(pid))

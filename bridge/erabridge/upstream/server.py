@@ -1,20 +1,23 @@
 """One server: which eras it has, and the connections that are open to it."""
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from erabridge import environment, log
 from erabridge.background import later, now
 from erabridge.calls import Caller
-from erabridge.options import Options, StartError
-from erabridge.redaction import keep_secret
-from erabridge.trace import Trace
+from erabridge.host import Host
+from erabridge.options import Options
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.dialer import Dialer
 from erabridge.upstream.handshake import WrongEraError
-from erabridge.upstream.link import Outage, OutageError
+from erabridge.upstream.link import UNAUTHORIZED, Outage, OutageError
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.messages import RpcError
 from erabridge_adapters.revisions import Era
+
+if TYPE_CHECKING:
+    from erabridge.upstream.oauth.login import Login
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
 _LONGEST_PAUSE_AFTER_A_DEATH = 2.0
@@ -23,8 +26,12 @@ _STATE_IS_SAFE_FOR = 60.0
 
 
 class Server:
-    def __init__(self, options: Options, trace: Trace | None, *, keeps_spare: bool = False) -> None:
-        self.dialer = _dialer_for(options, trace, keeps_spare)
+    def __init__(
+        self, options: Options, host: Host, *, keeps_spare: bool = False, login: "Login | None" = None
+    ) -> None:
+        self.dialer = _dialer_for(options, host, keeps_spare, login)
+        self._name = {"server": options.name} if host.is_fleet else {}
+        self.judges_callers = host.access.forward_auth
         self.failure: RpcError | None = None
         """Why the last attempt to connect failed, if it did."""
         self.was_reached = False
@@ -80,10 +87,12 @@ class Server:
             except TimeoutError:
                 raise OutageError(f"The server did not answer: {self.limits.describe('start_wait')}") from None
         except RpcError as error:
+            if error.reply.code == UNAUTHORIZED and self.judges_callers:
+                raise
             if type(error.reply) is Outage:
                 self._note_setback()
             if self.failure is None or str(self.failure) != str(error):
-                log.error(error.reply.complaint)
+                log.error(error.reply.complaint, **self._name)
             self.failure = error
             raise
         self.failure, self.was_reached = None, True
@@ -168,18 +177,14 @@ class _StillDownError(RpcError):
         self.reply = last.reply.with_id(None)
 
 
-def _dialer_for(options: Options, trace: Trace | None, keeps_spare: bool) -> Dialer:
-    headers = {name: environment.expand(value).strip() for name, value in options.headers.items()}
-    for name, value in headers.items():
-        if not (name + value).isprintable() or not name.isascii() or " " in name or not name:
-            raise StartError(f"the header {name!r} has a character that HTTP does not allow")
-        keep_secret(value)
-        keep_secret(value.rpartition(" ")[2])
+def _dialer_for(options: Options, host: Host, keeps_spare: bool, login: "Login | None") -> Dialer:
+    headers = environment.headers(options.headers)
+    environment.expand(options.client_secret or "")  # Also keeps its variable from a stdio server.
     # Each transport's libraries are imported only when it is used, since that is most of the start time.
     if options.url:
         from erabridge.upstream.http_dialer import HttpDialer
 
-        return HttpDialer(options, trace, headers)
+        return HttpDialer(options, host, headers, login)
     from erabridge.upstream.stdio_dialer import StdioDialer
 
-    return StdioDialer(options, trace, keeps_spare=keeps_spare)
+    return StdioDialer(options, host.trace(options.trace), keeps_spare=keeps_spare)

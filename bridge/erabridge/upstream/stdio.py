@@ -36,7 +36,7 @@ class Command:
     def resolve(self) -> tuple[list[str], dict[str, str]]:
         """The arguments and the environment. Raises StartError if they cannot work."""
         (program, *arguments), cwd = self._options.command, self._options.cwd
-        env = environment.for_server(self._options.env)
+        env = environment.for_server(self._options.env, clean=self._options.clean_env)
         if cwd is not None and not os.path.isdir(cwd):
             raise StartError(f"no such directory: {cwd}")
         # This also finds npx.cmd for npx on Windows.
@@ -49,8 +49,9 @@ class Command:
     async def start(self) -> "StdioLink":
         try:
             arguments, env = self.resolve()
+            mark = env[reaper.MARK] = reaper.new_mark()
             _, link = await asyncio.get_running_loop().subprocess_exec(
-                lambda: StdioLink(self.name, self._options.limits),
+                lambda: StdioLink(self.name, mark, self._options.limits),
                 *arguments,
                 env=env,
                 cwd=self._options.cwd,
@@ -64,11 +65,12 @@ class Command:
 class StdioLink(Link, asyncio.SubprocessProtocol):
     transport = "stdio"
 
-    def __init__(self, name: str, limits: Limits) -> None:
-        self._name, self._limits = name, limits
-        self._stdout = LineReader(limits.message_size, self.deliver, self._too_long)
+    def __init__(self, name: str, mark: str, limits: Limits) -> None:
+        self._name, self._mark, self._limits = name, mark, limits
+        self._stdout = LineReader(limits.message_size, self._stdout_line, self._too_long)
         self._stderr = LineReader(_LONGEST_STDERR_LINE, self._stderr_line, self._stderr_line)
         self._last_stderr: deque[str] = deque(maxlen=_STDERR_LINES_KEPT)
+        self._indented: bytearray | None = None
         self._held: list[bytes] | None = []
         self._open_outputs = {1, 2}
         self._exited, self._drained = asyncio.Event(), asyncio.Event()
@@ -110,7 +112,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._pid = self._process.get_pid()
         self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
         self._lines = LineWriter(lambda data: None if self._stdin.is_closing() else self._stdin.write(data))
-        reaper.adopt(self._pid)
+        reaper.adopt(self._pid, self._mark)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
@@ -157,6 +159,17 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         if self._held is None:
             self._stdout.end()
             self.receiver.lost(reason)
+
+    def _stdout_line(self, line: bytes) -> None:
+        """Some servers indent their JSON, so that one message takes the lines from a lone `{` to a lone `}`."""
+        if self._indented is not None and line[0] in b" \t}" and len(self._indented) < self._limits.message_size:
+            self._indented += line
+            if not line.startswith(b"}"):
+                return
+            line = bytes(self._indented)
+        self._indented = bytearray(b"{") if line in (b"{", b"{\r") else None
+        if self._indented is None:
+            self.deliver(line)
 
     def _stderr_line(self, line: bytes) -> None:
         text = line.decode(errors="replace").rstrip()

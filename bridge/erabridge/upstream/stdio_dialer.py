@@ -29,7 +29,6 @@ class StdioDialer(Dialer):
     def __init__(self, options: Options, trace: Trace | None, *, keeps_spare: bool) -> None:
         super().__init__(options, trace)
         self._command = Command(options)
-        self._command.resolve()
         self.name = self._command.name
         self._runs_once = options.sharing == "single"
         self._keeps_spare = keeps_spare and not self._runs_once
@@ -39,6 +38,7 @@ class StdioDialer(Dialer):
         self._refilling: asyncio.Task[None] | None = None
 
     async def prepare(self) -> None:
+        self._command.resolve()
         try:
             # One for the first session, and one in hand for the next.
             for _ in range(2 if self._keeps_spare else 1):

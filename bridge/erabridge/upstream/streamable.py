@@ -8,6 +8,7 @@ import aiohttp
 
 from erabridge import log
 from erabridge.background import now, within
+from erabridge.calls import Caller
 from erabridge.upstream.events import EventReader, TooLongError
 from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink
 from erabridge.upstream.link import OutageError
@@ -27,8 +28,8 @@ class _StreamableLink(HttpLink):
     transport = "streamable-http"
     has_streams = True
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint)
+    def __init__(self, endpoint: Endpoint, caller: Caller) -> None:
+        super().__init__(endpoint, caller)
         self._awaited: set[RequestId] = set()
 
     def answered(self, id: RequestId) -> None:
@@ -46,7 +47,7 @@ class _StreamableLink(HttpLink):
     async def _post(self, message: Message, headers: Mapping[str, str] | None) -> None:
         id = message.id if message.method else None
         endpoint = self._endpoint
-        response = await endpoint.request("POST", endpoint.url, self._headers_for(message, headers), encode(message))
+        response = await self._request("POST", endpoint.url, self._headers_for(message, headers), encode(message))
         try:
             if response.status >= 300:
                 raise await self._rejection(response)
@@ -89,8 +90,8 @@ class _StreamableLink(HttpLink):
 class ModernHttpLink(_StreamableLink):
     cancels_by_closing = True
 
-    def __init__(self, endpoint: Endpoint, revision: Revision) -> None:
-        super().__init__(endpoint)
+    def __init__(self, endpoint: Endpoint, caller: Caller, revision: Revision) -> None:
+        super().__init__(endpoint, caller)
         self._version = revision.name
 
     async def begin(self, revision: Revision, greeting: Message | None) -> None:
@@ -103,8 +104,8 @@ class ModernHttpLink(_StreamableLink):
 class SessionHttpLink(_StreamableLink):
     """Legacy Streamable HTTP: a session id, a standing stream, and streams that can be resumed."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint)
+    def __init__(self, endpoint: Endpoint, caller: Caller) -> None:
+        super().__init__(endpoint, caller)
         self._session: dict[str, str] = {}
         self._ends_session = True
 
@@ -135,7 +136,7 @@ class SessionHttpLink(_StreamableLink):
         if self._ends_session and "Mcp-Session-Id" in self._session:
             with contextlib.suppress(*BROKEN, RpcError):
                 async with asyncio.timeout(_LINGER):
-                    (await self._endpoint.request("DELETE", self._endpoint.url, self._session)).release()
+                    (await self._request("DELETE", self._endpoint.url, self._session, logs_in=False)).release()
 
     def _headers_for(self, message: Message, extra: Mapping[str, str] | None) -> Mapping[str, str]:
         return {**JSON_HEADERS, **self._session}
@@ -144,10 +145,12 @@ class SessionHttpLink(_StreamableLink):
         if message.method == "initialize" and (session := response.headers.get("Mcp-Session-Id")):
             self._session["Mcp-Session-Id"] = session
 
-    async def _get(self, events: EventReader) -> aiohttp.ClientResponse:
+    async def _get(self, events: EventReader, *, logs_in: bool = True) -> aiohttp.ClientResponse:
         events.restart()
         resumed = {} if events.last_id is None else {"Last-Event-ID": events.last_id}
-        return await self._endpoint.request("GET", self._endpoint.url, {**STREAM_HEADERS, **self._session, **resumed})
+        return await self._request(
+            "GET", self._endpoint.url, {**STREAM_HEADERS, **self._session, **resumed}, logs_in=logs_in
+        )
 
     async def _resume(self, events: EventReader, id: RequestId) -> None:
         failures = 0
@@ -170,7 +173,11 @@ class SessionHttpLink(_StreamableLink):
         while refusals < _MOST_FRUITLESS_RETRIES:
             began = now()
             try:
-                async with await self._get(events) as response:
+                # Nobody has asked for this stream, so it is no reason for a first login.
+                login = self._endpoint.login
+                async with await self._get(
+                    events, logs_in=not failures and bool(login and login.can_refresh)
+                ) as response:
                     opened.set()
                     if response.status == 200 and response.content_type == _EVENT_STREAM:
                         refusals = 0

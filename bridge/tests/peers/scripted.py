@@ -49,7 +49,7 @@ def call(id, name, arguments, meta):
     time.sleep(arguments.get("seconds", 0))
     if name == "raw":
         for part in arguments["parts"]:
-            write(part.replace("ID", json.dumps(id)).encode("latin-1"))
+            write(part.replace("ID", json.dumps(id)).encode("latin-1") * arguments.get("times", 1))
             time.sleep(0.02)
         return
     if name == "roots" and (quirks.get("roots_each_time") or (quirks.get("roots_once") and "roots" not in kept)):

@@ -66,12 +66,14 @@ class Board:
         return key
 
     async def find(self, id: Any, caller: Caller) -> Task:
+        caller.require_vouching()
         if (key := self.key_of(id, caller)) is None:
             raise tasks.unknown_task()
         return await self.by_key(key, caller)
 
     async def page(self, caller: Caller, after: str, size: int) -> list[str]:
         """The keys of a caller's tasks, oldest first."""
+        caller.require_vouching()
         held = [key for key, task in self._held.items() if key > after and task.origin.caller.name == caller.name]
         with contextlib.suppress(StoreError):
             held += [row.key for row in await self._store().page(self._server, caller.name, after, size)]

@@ -1,0 +1,5 @@
+"""Who may call, and what they may do.
+
+An `Authenticator` turns an HTTP request into a `Caller`. A `Gate` stands before one server's route, and is made of the
+stages that its options ask for. With no options it has none, and costs nothing.
+"""

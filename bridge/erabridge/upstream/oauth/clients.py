@@ -1,0 +1,116 @@
+"""The bridge as a client of one issuer: how it gets an id, and how it proves it at the token endpoint."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from authlib.oauth2.auth import ClientAuth
+from authlib.oauth2.rfc6749.parameters import prepare_token_request
+from authlib.oauth2.rfc7523 import private_key_jwt_sign
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from joserfc import jwk
+
+from erabridge.options import Options
+from erabridge.redaction import keep_secret, redacted
+from erabridge.upstream.oauth.discovery import Authority
+from erabridge.upstream.oauth.grants import Client
+from erabridge.upstream.oauth.web import LoginError, Web
+
+_WITH_A_SECRET = ("client_secret_basic", "client_secret_post")
+_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+
+
+class RefusedError(LoginError):
+    def __init__(self, what: str, status: int, document: dict[str, Any]) -> None:
+        self.code = document.get("error")
+        said = redacted(f"{self.code or f'HTTP {status}'} {document.get('error_description', '')}")[:300].strip()
+        super().__init__(f"the issuer refused {what}: {said}")
+
+
+class Clients:
+    def __init__(self, web: Web, authority: Authority, options: Options, secret: str | None) -> None:
+        self._web, self._authority, self._options, self._secret = web, authority, options, secret
+        self._methods = authority.supported("token_endpoint_auth_methods")
+
+    def given(self) -> Client | None:
+        return Client(self._options.client_id) if self._options.client_id else None
+
+    async def for_a_user(self, saved: Client | None, redirect_uri: str, scopes: list[str]) -> Client:
+        metadata, document = self._authority.metadata, self._options.client_metadata_url
+        if client := self.given():
+            return client
+        if document and metadata.get("client_id_metadata_document_supported") is True:
+            return Client(document, method="none")
+        if (
+            saved is not None
+            and saved.is_registered_by_us
+            and saved.redirect_uri == redirect_uri
+            and saved.scopes == scopes
+        ):
+            return saved
+        if "registration_endpoint" not in metadata:
+            raise LoginError(f"the issuer {self._authority.issuer} registers no clients: give --client-id")
+        return await self._register(redirect_uri, scopes)
+
+    async def token(self, client: Client, grant_type: str, **parameters: str) -> dict[str, Any]:
+        endpoint, is_given = self._authority.endpoint("token"), client.id == self._options.client_id
+        secret = self._secret if is_given else client.secret
+        if is_given and self._options.client_key:
+            parameters |= {
+                "client_assertion_type": _ASSERTION,
+                "client_assertion": self._assertion(client, self._options.client_key),
+            }
+        method = (
+            (client.method or next((each for each in _WITH_A_SECRET if each in self._methods), _WITH_A_SECRET[0]))
+            if secret
+            else "none"
+        )
+        form = prepare_token_request(grant_type, resource=self._authority.resource, **parameters)
+        proof = ClientAuth(client.id, secret, method)
+        _, headers, body = proof.prepare("POST", endpoint, {"Content-Type": "application/x-www-form-urlencoded"}, form)
+        status, document = await self._web.post(endpoint, headers, body)
+        token = document.get("access_token")
+        if status != 200 or not isinstance(token, str) or not token.isprintable():
+            raise RefusedError("a token", status, document)
+        return document
+
+    async def _register(self, redirect_uri: str, scopes: list[str]) -> Client:
+        method = next((each for each in ("none", *_WITH_A_SECRET) if each in self._methods), "none")
+        description = {
+            "client_name": "erabridge",
+            "application_type": "native",
+            "redirect_uris": [redirect_uri],
+            "grant_types": ["authorization_code", "refresh_token"],
+            "response_types": ["code"],
+            "token_endpoint_auth_method": method,
+        } | ({"scope": " ".join(scopes)} if scopes else {})
+        endpoint = self._authority.endpoint("registration")
+        status, document = await self._web.post(endpoint, {"Content-Type": "application/json"}, json.dumps(description))
+        if status not in (200, 201) and document.get("error") == "invalid_client_metadata" and "scope" in description:
+            # Some issuers know a resource's scopes only at the authorization endpoint.
+            del description["scope"]
+            status, document = await self._web.post(
+                endpoint, {"Content-Type": "application/json"}, json.dumps(description)
+            )
+        if status not in (200, 201) or not isinstance(document.get("client_id"), str):
+            raise RefusedError("to register the bridge", status, document)
+        secret = keep_secret(document["client_secret"]) if isinstance(document.get("client_secret"), str) else None
+        agreed = document.get(
+            "token_endpoint_auth_method", method if method != "none" or "none" in self._methods else None
+        )
+        chosen = agreed if agreed in ("none", *_WITH_A_SECRET) else None
+        return Client(document["client_id"], secret, chosen, redirect_uri, scopes, is_registered_by_us=True)
+
+    def _assertion(self, client: Client, path: str) -> str:
+        try:
+            key = load_pem_private_key(pem := Path(path).read_bytes(), None)
+        except (OSError, ValueError, TypeError):
+            raise LoginError(f"{path} cannot be read as a private key in PEM, without a password") from None
+        if isinstance(key, rsa.RSAPrivateKey):
+            return private_key_jwt_sign(jwk.RSAKey.import_key(pem), client.id, self._authority.issuer, "RS256")
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            return private_key_jwt_sign(
+                jwk.ECKey.import_key(pem), client.id, self._authority.issuer, f"ES{min(key.key_size, 512)}"
+            )
+        raise LoginError(f"the key in {path} is neither RSA nor elliptic-curve")

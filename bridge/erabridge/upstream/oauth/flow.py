@@ -1,0 +1,176 @@
+"""One attempt to get a token: from another bridge, by a refresh, as the client itself, or with the user's consent."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+from filelock import FileLock, Timeout
+
+from erabridge import log
+from erabridge.redaction import keep_secret, origin_of
+from erabridge.state.folder import private_folder
+from erabridge.upstream.oauth import consent, grants
+from erabridge.upstream.oauth.challenge import Challenge
+from erabridge.upstream.oauth.clients import Clients, RefusedError
+from erabridge.upstream.oauth.discovery import Authority, discover
+from erabridge.upstream.oauth.grants import Client, Grant
+from erabridge.upstream.oauth.web import LoginError, Web
+
+if TYPE_CHECKING:
+    from erabridge.upstream.oauth.login import Login
+
+_EARLY = 10
+
+
+class Flow:
+    def __init__(
+        self, login: "Login", challenge: Challenge, refused: str | None, *, needs_more: bool, may_refresh: bool
+    ) -> None:
+        self._login, self._challenge, self._refused = login, challenge, refused
+        self._may_refresh = may_refresh and not needs_more
+        self._web = Web(str(login.url))
+
+    async def run(self) -> None:
+        login = self._login
+        try:
+            self._web.check(str(login.url))
+            self._authority = await discover(
+                self._web, login.url, self._challenge, login.grant.issuer if login.grant else None
+            )
+            self._clients = Clients(self._web, self._authority, login.options, login.client_secret)
+            grant = self._grant_for(self._authority)
+            async with _alone_with(grant):
+                login.grant = grant = grant.latest()
+                await self._renew(grant)
+        except LoginError as error:
+            raise LoginError(
+                f"The server at {origin_of(str(login.url))} wants a login (HTTP 401), but {error}"
+            ) from None
+
+    def _grant_for(self, authority: Authority) -> Grant:
+        known, wanted = self._login.grant, (authority.issuer, authority.resource)
+        if known is not None and (known.issuer, known.resource) == wanted:
+            return known
+        if (
+            known
+            and known.client
+            and known.issuer != authority.issuer
+            and known.client.id == self._login.options.client_id
+        ):
+            words = f"its issuer has changed to {authority.issuer}, and --client-id was registered with {known.issuer}"
+            raise LoginError(f"{words}; if that is right, run erabridge logout")
+        return Grant(*wanted)
+
+    async def _renew(self, grant: Grant) -> None:
+        if (server := grants.digest(str(self._login.url))) not in grant.servers:
+            grant.servers.append(server)
+        if not grant.is_live or self._login.authorization == self._refused:
+            if self._login.options.client_credentials:
+                grant.client, scopes = self._clients.given(), self._scopes(grant, for_a_user=False)
+                assert grant.client is not None
+                self._keep(
+                    grant, scopes, await self._clients.token(grant.client, "client_credentials", scope=" ".join(scopes))
+                )
+            elif not (self._may_refresh and await self._refresh(grant)):
+                await self._ask_the_user(grant)
+        grant.save()
+
+    async def _refresh(self, grant: Grant) -> bool:
+        if grant.refresh_token is None or grant.client is None:
+            return False
+        try:
+            self._keep(
+                grant,
+                grant.scopes,
+                await self._clients.token(grant.client, "refresh_token", refresh_token=grant.refresh_token),
+            )
+        except RefusedError as error:
+            log.info("the saved login has ended", cause=error)
+            grant.refresh_token = grant.access_token = None
+            grant.client = None if error.code == "invalid_client" else grant.client
+            grant.save()
+            return False
+        return True
+
+    async def _ask_the_user(self, grant: Grant) -> None:
+        login, authority = self._login, self._authority
+        if login.consent is None:
+            raise LoginError("the bridge has none that works: run erabridge login with its URL, or give --header")
+        if "S256" not in authority.supported("code_challenge_methods"):
+            raise LoginError(f"the issuer {authority.issuer} does not say that it supports PKCE")
+        endpoint = self._web.check(authority.endpoint("authorization"))
+        await self._web.addresses_of(endpoint)
+        verifier, state, scopes = keep_secret(secrets.token_urlsafe(48)), secrets.token_urlsafe(24), self._scopes(grant)
+        async with consent.Callback(state, login.options, grant.client) as callback:
+            client: Client = await self._clients.for_a_user(grant.client, callback.uri, scopes)
+            pkce = {"code_challenge": create_s256_code_challenge(verifier), "code_challenge_method": "S256"}
+            # OpenID Connect gives no refresh token without this.
+            prompt = {"prompt": "consent"} if "offline_access" in scopes else {}
+            page = prepare_grant_uri(
+                str(endpoint),
+                client.id,
+                "code",
+                callback.uri,
+                " ".join(scopes) or None,
+                state,
+                resource=authority.resource,
+                **pkce,
+                **prompt,
+            )
+            answer = await callback.answer_to(page, login.consent, reads_input=login.reads_input)
+        code = self._code_in(answer)
+        tokens = await self._clients.token(
+            client, "authorization_code", code=code, redirect_uri=callback.uri, code_verifier=verifier
+        )
+        grant.client, grant.refresh_token = client, None
+        self._keep(grant, scopes, tokens)
+
+    def _code_in(self, answer: dict[str, str]) -> str:
+        authority = self._authority
+        is_promised = authority.metadata.get("authorization_response_iss_parameter_supported") is True
+        if ("iss" in answer or is_promised) and answer.get("iss") != authority.issuer:
+            raise LoginError(f"the answer did not come from the issuer {authority.issuer}, so it was not used")
+        if "code" not in answer:
+            raise LoginError(
+                f"the issuer refused: {answer.get('error')} {answer.get('error_description', '')}"[:300].strip()
+            )
+        return keep_secret(answer["code"])
+
+    def _scopes(self, grant: Grant, *, for_a_user: bool = True) -> list[str]:
+        given = [scope for words in self._login.options.login_scopes for scope in words.split()]
+        scopes = [*grant.scopes, *(self._challenge.scope.split() or ([] if given else self._authority.scopes)), *given]
+        if scopes and for_a_user and "offline_access" in self._authority.supported("scopes"):
+            scopes.append("offline_access")
+        return list(dict.fromkeys(scopes))
+
+    def _keep(self, grant: Grant, scopes: list[str], tokens: dict[str, Any]) -> None:
+        grant.scopes, grant.access_token = scopes, keep_secret(tokens["access_token"])
+        if isinstance(refresh_token := tokens.get("refresh_token"), str):
+            grant.refresh_token = keep_secret(refresh_token)
+        lifetime = str(tokens.get("expires_in"))
+        grant.expires_at = (
+            time.time() + max(int(lifetime) - _EARLY, int(lifetime) / 2) if lifetime.isdecimal() else None
+        )
+
+
+@contextlib.asynccontextmanager
+async def _alone_with(grant: Grant) -> AsyncIterator[None]:
+    """A refresh token may be good for one use, so only one bridge at a time renews a login."""
+    lock = FileLock(grant.path.with_suffix(".lock"), timeout=0, mode=0o600)
+    while not lock.is_locked:
+        try:
+            private_folder(grant.path.parent.name)
+            lock.acquire()
+        except Timeout:
+            await asyncio.sleep(0.05)
+        except OSError:
+            break  # Nothing can be saved here, so nothing is shared.
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,89 @@
+"""The logins that are saved: one file for each issuer and resource, which only its owner can read."""
+
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from erabridge import log
+from erabridge.redaction import keep_secret
+from erabridge.state.folder import private_folder, state_folder, write_atomically
+
+FORMAT = 1
+
+_FOLDER = "logins"
+
+
+@dataclass
+class Client:
+    id: str
+    secret: str | None = field(default=None, repr=False)
+    """Saved only if the issuer made it up at registration."""
+    method: str | None = None
+    redirect_uri: str | None = None
+    scopes: list[str] = field(default_factory=list)
+    is_registered_by_us: bool = False
+
+
+@dataclass
+class Grant:
+    issuer: str
+    resource: str
+    servers: list[str] = field(default_factory=list)
+    """Digests of the URLs that it is sent to, since a URL may hold a key."""
+    client: Client | None = None
+    scopes: list[str] = field(default_factory=list)
+    access_token: str | None = field(default=None, repr=False)
+    refresh_token: str | None = field(default=None, repr=False)
+    expires_at: float | None = None
+    saved_at: float = 0
+
+    @property
+    def path(self) -> Path:
+        return state_folder() / _FOLDER / f"{digest(json.dumps([self.issuer, self.resource]))}.json"
+
+    @property
+    def is_live(self) -> bool:
+        return self.access_token is not None and (self.expires_at is None or time.time() < self.expires_at)
+
+    def save(self) -> None:
+        self.saved_at = time.time()
+        try:
+            private_folder(_FOLDER)
+            if self.path.exists() and _read(self.path) is None:
+                raise OSError(0, "it is damaged or from a newer release, and is left untouched")
+            write_atomically(self.path, json.dumps({"format": FORMAT, **asdict(self)}).encode())
+        except OSError as error:
+            log.warning("the login is kept in memory only", file=self.path, cause=error.strerror)
+
+    def latest(self) -> "Grant":
+        """What another bridge has saved since, or else this."""
+        saved = _read(self.path)
+        return saved if saved is not None and saved.saved_at > self.saved_at else self
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.rstrip("/").encode()).hexdigest()[:32]
+
+
+def saved_for(server: str) -> Iterator[Grant]:
+    with contextlib.suppress(OSError):
+        for path in (state_folder() / _FOLDER).glob("*.json"):
+            if (grant := _read(path)) is not None and digest(server) in grant.servers:
+                yield grant
+
+
+def _read(path: Path) -> Grant | None:
+    try:
+        members = json.loads(path.read_bytes())
+        if members.pop("format") != FORMAT:
+            return None
+        grant = Grant(**members | {"client": members["client"] and Client(**members["client"])})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    for secret in (grant.access_token, grant.refresh_token, grant.client.secret if grant.client else None):
+        keep_secret(secret or "")
+    return grant
