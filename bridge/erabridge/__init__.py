@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from erabridge.limits import Limits
 from erabridge.options import Access, Options, StartError
+from erabridge.version import VERSION
 
 if TYPE_CHECKING:
     from erabridge.front.app import Bridge
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Access", "Bridge", "Limits", "Options", "StartError"]
 
 

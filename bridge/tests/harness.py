@@ -132,12 +132,16 @@ class Lab:
         self.mocks, self.clients, self.processes = [], [], []
         self._names = count()
 
-    async def mock(self, revision, transport="stdio", port=0):
+    async def mock(self, revision, transport="stdio", port=0, faults=(), tokens=()):
         mock = Mock(revision, self.folder / f"record-{next(self._names)}")
         self.mocks.append(mock)
+        mock.target += faults
         if transport != "stdio":
-            mock.server = MockServer(revision, str(mock.record))
-            mock.http, mock.running = MockHttp(mock.server, sse=transport == "sse"), contextlib.AsyncExitStack()
+            mock.server = MockServer(revision, str(mock.record), faults)
+            mock.http, mock.running = (
+                MockHttp(mock.server, sse=transport == "sse", tokens=tokens),
+                contextlib.AsyncExitStack(),
+            )
             await self.stack.enter_async_context(mock.running)
             mock.target = await mock.running.enter_async_context(mock.http.serving(port))
         return mock

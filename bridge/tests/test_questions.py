@@ -168,7 +168,8 @@ async def test_after_a_withdrawal_the_retry_gets_the_next_question(lab):
     ],
 )
 async def test_an_undeclared_question_is_32021(lab, capabilities, kind, required):
-    client, _ = await lab.pair(MODERN, NEWEST_LEGACY, capabilities=capabilities)
+    mock = await lab.mock(NEWEST_LEGACY, faults=["asks-undeclared"])
+    client = await lab.client(await lab.bridge(mock), MODERN, capabilities=capabilities)
     call = client.start("tools/call", asking(kinds=kind))
     error = (await call)["error"]
     assert (call.delivery.status, error["code"], error["data"]) == (400, -32021, {"requiredCapabilities": required})

@@ -50,6 +50,8 @@ class Client:
         self.greeting: Json = {}
         """The result of `initialize`, for a legacy client."""
         self.received: list[Json] = []
+        self.transcript: list[tuple[str, Any]] = []
+        """All that was `sent` and `received`, in order."""
         self.exchanges: dict[Any, Exchange] = {}
         self.input_schemas: dict[str, Any] = {}
         self.ending: str | None = None
@@ -113,6 +115,7 @@ class Client:
             mirrored = {"MCP-Protocol-Version": self.revision, **mirrored_headers(message, schema)}
         data = message if isinstance(message, bytes) else json.dumps(message).encode()
         delivery = into or Delivery()
+        self.transcript.append(("sent", message))
         await self.wire.send(data, {**mirrored, **(headers or {})}, delivery)
         return delivery
 
@@ -189,6 +192,7 @@ class Client:
 
     def _hear(self, message: Json) -> None:
         self.received.append(message)
+        self.transcript.append(("received", message))
         self._news.set()
         if "method" in message:
             if "id" in message:

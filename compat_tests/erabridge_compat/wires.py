@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import json
 import os
+import shutil
 import signal
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from erabridge_compat.protocol import LONGEST_LINE, Json
 
@@ -64,8 +65,10 @@ class Wire:
 class StdioWire(Wire):
     name = "stdio"
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> None:
-        self._command, self._env, self._cwd = command, env, cwd
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None, grace: float = 5
+    ) -> None:
+        self._command, self._env, self._cwd, self._grace = command, env, cwd, grace
         self.noise: list[str] = []
         """The lines on stdout that were no messages."""
         self.stderr: deque[str] = deque(maxlen=2000)
@@ -74,7 +77,8 @@ class StdioWire(Wire):
         pipe = asyncio.subprocess.PIPE
         try:
             self.process = await asyncio.create_subprocess_exec(
-                *self._command,
+                shutil.which(self._command[0], path=(self._env or os.environ).get("PATH")) or self._command[0],
+                *self._command[1:],
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
@@ -92,10 +96,10 @@ class StdioWire(Wire):
         if not self.process.stdin.is_closing():
             self.process.stdin.write(data + b"\n")
 
-    async def close(self, grace: float = 5) -> None:
+    async def close(self) -> None:
         assert self.process.stdin is not None
         self.process.stdin.close()
-        await asyncio.wait([self._readers], timeout=grace)
+        await asyncio.wait([self._readers], timeout=self._grace)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
                 self.process.kill()
@@ -120,6 +124,7 @@ class StdioWire(Wire):
 
 class HttpWire(Wire):
     name = "streamable-http"
+    _stream_wait = 2
 
     def __init__(self, url: str, headers: Mapping[str, str] | None = None) -> None:
         self.url = url
@@ -138,7 +143,13 @@ class HttpWire(Wire):
     async def stand_by(self) -> None:
         """Open a legacy session's stream for what belongs to no request, if the server has one."""
         async with contextlib.AsyncExitStack() as stack:
-            response = await stack.enter_async_context(self.request("GET", self.url, {"Accept": "text/event-stream"}))
+            try:
+                async with asyncio.timeout(self._stream_wait):
+                    response = await stack.enter_async_context(
+                        self.request("GET", self.url, {"Accept": "text/event-stream"})
+                    )
+            except TimeoutError:
+                return  # Some servers send the headers only with the first event.
             if response.content_type == "text/event-stream":
                 self._standing = asyncio.create_task(self._listen(response, stack.pop_all()))
 
@@ -146,7 +157,7 @@ class HttpWire(Wire):
         if self._standing is not None:
             self._standing.cancel()
             await asyncio.wait([self._standing])
-        if "Mcp-Session-Id" in self.headers:
+        if "Mcp-Session-Id" in self.headers and not self.http.closed:
             with contextlib.suppress(WireError, TimeoutError):
                 async with asyncio.timeout(2), self.request("DELETE", self.url, {}):
                     pass
@@ -161,11 +172,23 @@ class HttpWire(Wire):
 
         sent = {name: value for name, value in {**self.headers, **headers}.items() if value}
         try:
-            async with self.http.request(method, url, data=data, headers=sent) as response:
+            # Credentials follow a redirect only to the same path with a slash added.
+            async with self.http.request(method, url, data=data, headers=sent, allow_redirects=False) as response:
+                if (
+                    response.status in (307, 308)
+                    and url == self.url
+                    and urljoin(url, response.headers.get("Location")) == f"{url}/"
+                ):
+                    self.url = f"{url}/"
+                    async with self.request(method, self.url, headers, data) as redirected:
+                        yield redirected
+                    return
                 yield response
         except aiohttp.ClientConnectorError as error:
             cause = os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else error.strerror
             raise WireError(f"cannot connect to {error.host} port {error.port}: {cause}") from None
+        except aiohttp.InvalidURL:
+            raise WireError("the URL is not valid") from None
         except aiohttp.ClientError as error:
             raise WireError(f"the connection broke ({type(error).__name__})") from None
 
@@ -196,6 +219,7 @@ class HttpWire(Wire):
 
 class SseWire(HttpWire):
     name = "http+sse"
+    _stream_wait = 30
 
     async def open(self) -> None:
         await super().open()
@@ -203,7 +227,11 @@ class SseWire(HttpWire):
         await HttpWire.stand_by(self)
         if self._standing is None:
             raise WireError("the server offers no event stream")
-        await self._inbox
+        if not (await asyncio.wait([self._inbox], timeout=5))[0]:
+            self._inbox.cancel()
+            raise WireError("the event stream named no endpoint")
+        if urlsplit(self._inbox.result())[:2] != urlsplit(self.url)[:2]:
+            raise WireError("the event stream named an endpoint at another origin")
 
     async def stand_by(self) -> None:
         """The one stream is open already."""

@@ -14,6 +14,7 @@ from erabridge.limits import Limits, parse_amount
 from erabridge.options import Access, Options, StartError
 
 T = TypeVar("T")
+PAIR = "\0"
 Command = Callable[..., None]
 
 _SERVER = Annotated[
@@ -23,7 +24,7 @@ _LOG_LEVEL = Annotated[log.Level, typer.Option(help="The least that is logged.",
 _LOG_FORMAT = Annotated[log.Format, typer.Option(help="The log goes to stderr.", rich_help_panel="Log")]
 
 
-def _header(argument: str) -> tuple[str, str]:
+def header_from(argument: str) -> tuple[str, str]:
     name, colon, value = argument.partition(":")
     if not colon:
         raise ValueError("--header takes 'NAME: VALUE'")
@@ -41,7 +42,7 @@ def _variable(argument: str) -> tuple[str, str]:
 
 # The fields that are typed as words, with the type of those words and their reader.
 _SPELLED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-    "headers": (list[str] | None, lambda words: dict(map(_header, words))),
+    "headers": (list[str] | None, lambda words: dict(map(header_from, words))),
     "env": (list[str] | None, lambda words: dict(map(_variable, words))),
     "limits": (list[str] | None, Limits.parse),
     "task_after": (str | None, lambda words: parse_amount(words, "time")),
@@ -65,6 +66,12 @@ class Given:
             raise StartError("a server's URL takes no arguments")
         target: dict[str, Any] = {"url": words[0]} if is_url else {"command": words}
         return checked(lambda: Options(**target, **self.of(Options)))
+
+    def with_variables(self) -> "Given":
+        """With the URL and the headers that are kept off the command line."""
+        listed = [value for name, value in sorted(os.environ.items()) if name.startswith("ERABRIDGE_HEADER_")]
+        headers = checked(lambda: dict(map(header_from, listed))) | self.values.get("headers", {})
+        return Given(self.server or os.environ.get("ERABRIDGE_URL", "").split()[:1], self.values | {"headers": headers})
 
     def access(self) -> Access:
         return checked(lambda: Access(**self.of(Access)))
@@ -103,6 +110,17 @@ def taking(*wanted: str, server: bool = True) -> Callable[[Command], Command]:
         return with_given
 
     return decorate
+
+
+def with_pairs_joined(words: list[str]) -> list[str]:
+    """Typer has no option that both repeats and takes two values, so `--call NAME JSON` is made one value."""
+    joined, rest = [], list(words)
+    while rest and rest[0] != "--":
+        joined.append(word := rest.pop(0))
+        if word in ("--call", "--denied-call", "--gated-call") and rest:
+            name = rest.pop(0)
+            joined.append(f"{name}{PAIR}{rest.pop(0) if rest and rest[0] != '--' else ''}")
+    return joined + rest
 
 
 def flags_of(field: dataclasses.Field[Any]) -> tuple[str, ...]:

@@ -5,13 +5,19 @@ from typing import Annotated
 
 import typer
 
-from erabridge import __version__, log
-from erabridge.cli.arguments import Given, taking
+from erabridge import log
+from erabridge.cli.arguments import Given, taking, with_pairs_joined
 from erabridge.options import CALLERS, LOGIN, POLICY, SERVER, StartError
 from erabridge.redaction import printable
+from erabridge.version import VERSION
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Url = Annotated[str, typer.Argument(help="The server's URL.", show_default=False)]
+Calls = Annotated[list[str] | None, typer.Option("--call", metavar="NAME JSON", help="A tool call that may be made.")]
+CallsFile = Annotated[str | None, typer.Option("--calls", metavar="FILE", help="A JSON array of such calls.")]
+ConfigFile = Annotated[str | None, typer.Argument(help="Without it, the config files that are found are listed.")]
+Only = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this server.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the change, and write nothing.")]
 
 app = typer.Typer(
     help="A bridge between revisions of the Model Context Protocol.",
@@ -24,7 +30,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"erabridge {__version__}")
+        print(f"erabridge {VERSION}")
         raise typer.Exit
 
 
@@ -37,11 +43,16 @@ def _root(
 
 @app.command()
 @taking(SERVER, POLICY, LOGIN)
-def run(given: Given) -> None:
+def run(
+    given: Given,
+    from_env: Annotated[
+        bool, typer.Option("--from-env", help="Read the URL from ERABRIDGE_URL, and headers from ERABRIDGE_HEADER_*.")
+    ] = False,
+) -> None:
     """Serve one client on stdin and stdout. Put this in a client's config file."""
     from erabridge.cli.run import run
 
-    run(given.options())
+    run((given.with_variables() if from_env else given).options())
 
 
 @app.command()
@@ -88,6 +99,95 @@ def logout(url: Url) -> None:
 
 
 @app.command()
+@taking("headers", "env", "cwd")
+def check(
+    given: Given,
+    call: Calls = None,
+    calls: CallsFile = None,
+    denied_call: Annotated[
+        list[str] | None, typer.Option(metavar="NAME JSON", help="A call that must be refused.")
+    ] = None,
+    gated_call: Annotated[
+        list[str] | None, typer.Option(metavar="NAME JSON", help="A call that must ask for approval.")
+    ] = None,
+    denied_resource: Annotated[
+        list[str] | None, typer.Option(metavar="URI", help="A read that must be refused.")
+    ] = None,
+    second_header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Another caller's credential.")
+    ] = None,
+    as_json: Json = False,
+    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write one HTML page.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Known failures, which do not fail the run.")
+    ] = None,
+    write_baseline: Annotated[
+        bool, typer.Option("--write-baseline", help="Write today's failures to that file.")
+    ] = False,
+) -> None:
+    """Test a server against each revision that it speaks. It calls no tool that you do not name."""
+    from erabridge.cli import kit
+
+    named = kit.named_calls(calls, result=call, denied=denied_call, approval=gated_call)
+    subject = kit.subject_of(given.options(), named, denied_resource or [], second_header or [])
+    kit.check(subject, kit.Outputs(as_json, junit, html), baseline, write_baseline)
+
+
+@app.command()
+@taking("headers", "env", "cwd", server=False)
+def diff(
+    given: Given,
+    old: Annotated[str, typer.Argument(help="A URL, or a command in quotes.", show_default=False)],
+    new: Annotated[str, typer.Argument(help="The same, for the other server.", show_default=False)],
+    call: Calls = None,
+    calls: CallsFile = None,
+    as_json: Json = False,
+) -> None:
+    """Say what differs between two servers of any revisions, and what breaks callers."""
+    from erabridge.cli import kit
+
+    kit.diff(given, old, new, kit.named_calls(calls, result=call), as_json)
+
+
+@app.command()
+def mock(
+    revision: Annotated[
+        str | None, typer.Option(help="The one revision that it speaks. The default is the newest.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve HTTP on this port, in place of stdio.")
+    ] = None,
+    sse: Annotated[bool, typer.Option("--sse", help="Use HTTP+SSE, at /sse.")] = False,
+    token: Annotated[
+        list[str] | None, typer.Option(help="Require this bearer token, or another that is given.")
+    ] = None,
+    fault: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Be broken in this way.")] = None,
+    list_faults: Annotated[bool, typer.Option("--list-faults", help="Print the faults, and exit.")] = False,
+) -> None:
+    """Be a strict server of one revision, and report what the client does wrong."""
+    from erabridge.cli.mock import mock, print_faults
+
+    print_faults() if list_faults else mock(revision, port, sse, token or [], fault or [])
+
+
+@app.command()
+def wrap(file: ConfigFile = None, only: Only = None, dry_run: DryRun = False) -> None:
+    """Put the bridge in front of the servers in a client's config file."""
+    from erabridge.cli.wrap import rewrite
+
+    rewrite(file, only or [], wrapping=True, dry_run=dry_run)
+
+
+@app.command()
+def unwrap(file: ConfigFile = None, only: Only = None, dry_run: DryRun = False) -> None:
+    """Undo `wrap`, and keep any edits that were made since."""
+    from erabridge.cli.wrap import rewrite
+
+    rewrite(file, only or [], wrapping=False, dry_run=dry_run)
+
+
+@app.command()
 def demo() -> None:
     """Run the bridge between a bundled legacy server and a bundled modern client."""
     from erabridge.cli.demo import demo
@@ -97,7 +197,7 @@ def demo() -> None:
 
 def main() -> None:
     try:
-        app(prog_name="erabridge")
+        app(with_pairs_joined(sys.argv[1:]), prog_name="erabridge")
     except StartError as error:
         if log.is_json():
             log.error(str(error))

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from erabridge import __version__, log
+from erabridge import log
 from erabridge.addresses import is_loopback
 from erabridge.background import spawn
 from erabridge.calls import Caller
@@ -20,6 +20,7 @@ from erabridge.redaction import keep_secret, origin_of, redacted
 from erabridge.upstream.events import TooLongError
 from erabridge.upstream.link import Link, Outage, OutageError, Refusal, UnauthorizedError, outage
 from erabridge.upstream.oauth.login import Login
+from erabridge.version import VERSION
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
 from erabridge_adapters.parsing import parse_from_server
 
@@ -152,7 +153,7 @@ class Endpoint:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_WAIT),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"erabridge/{__version__}", **self.headers},
+            headers={"User-Agent": f"erabridge/{VERSION}", **self.headers},
             proxy=proxy_for(self.url),
         )
         return self._client

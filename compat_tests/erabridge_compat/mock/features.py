@@ -12,7 +12,7 @@ from erabridge_compat.protocol import PREFIX, TASKS, Json, ProtocolError, at, is
 INFO = {"name": "erabridge-mock", "version": "1"}
 INSTRUCTIONS = "A mock server for testing clients."
 
-_PAGE = 8
+_PAGE = 10
 
 Handler = Callable[[Request], Awaitable[Json]]
 
@@ -128,6 +128,8 @@ async def _list_tools(request: Request) -> Json:
 
 async def _call_tool(request: Request) -> Json:
     name, arguments = _required(request, "name"), request.params.get("arguments") or {}
+    if name == "forbidden":
+        raise ProtocolError(-32602, "This tool is denied to all callers")
     if name not in TOOLS or TOOLS[name].since > request.revision:
         raise ProtocolError(-32602, f"Unknown tool: {name}")
     tool = TOOLS[name]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,16 +16,17 @@ from erabridge_compat.mock.server import MockServer
 from erabridge_compat.protocol import LONGEST_LINE, at, is_modern, rpc
 
 _MODERN_STATUSES = {-32020: 400, -32021: 400, -32022: 400, -32601: 404}
+_METADATA = "/.well-known/oauth-protected-resource"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class MockHttp:
-    def __init__(self, server: MockServer, *, sse: bool = False) -> None:
-        self._server, self._sse = server, sse
+    def __init__(self, server: MockServer, *, sse: bool = False, tokens: Collection[str] = ()) -> None:
+        self._server, self._sse, self._tokens = server, sse, tokens
         self._sessions: dict[str, tuple[Session, asyncio.Queue[Any]]] = {}
         self._modern_session = Session(lambda message: None)
         self._running: set[asyncio.Task[Any]] = set()
-        self.app = web.Application(client_max_size=LONGEST_LINE, middlewares=[_refuse_foreign_pages])
+        self.app = web.Application(client_max_size=LONGEST_LINE, middlewares=[self._guard])
         if sse:
             self.app.add_routes([web.get("/sse", self._get_sse), web.post("/inbox", self._post_sse)])
         elif is_modern(server.revision):
@@ -53,6 +54,21 @@ class MockHttp:
         for id in list(self._sessions):
             self._end(id)
 
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        faults, places = self._server.faults, (request.headers.get("Origin"), f"//{request.host}")
+        if "ignores-origin" not in faults and any(urlsplit(url).hostname not in _LOOPBACK for url in places if url):
+            raise _refusal(web.HTTPForbidden, "Foreign Origin or Host")
+        if self._tokens and request.path == _METADATA and "no-resource-metadata" not in faults:
+            return web.json_response(
+                {"resource": str(request.url.origin()), "authorization_servers": ["https://issuer.example"]}
+            )
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if self._tokens and token not in self._tokens and not (token and "accepts-any-token" in faults):
+            challenge = {"WWW-Authenticate": f'Bearer resource_metadata="{request.url.origin()}{_METADATA}"'}
+            raise web.HTTPUnauthorized(headers=None if "no-challenge" in faults else challenge)
+        return await handler(request)
+
     def _open(self) -> str:
         id, outbox = secrets.token_hex(16), asyncio.Queue[Any]()
         self._sessions[id] = (Session(outbox.put_nowait), outbox)
@@ -71,6 +87,17 @@ class MockHttp:
         if id is None:
             raise _refusal(web.HTTPBadRequest, "Missing session")
         if id not in self._sessions:
+            raise _refusal(
+                web.HTTPBadRequest if "ended-session-400" in self._server.faults else web.HTTPNotFound,
+                "Unknown session",
+            )
+        session, caller = self._sessions[id][0], request.headers.get("Authorization")
+        session.caller = session.caller or caller
+        if (
+            self._tokens
+            and session.caller != caller
+            and not {"shares-sessions", "accepts-any-token"} & set(self._server.faults)
+        ):
             raise _refusal(web.HTTPNotFound, "Unknown session")
         if not self._sse and version != self._server.revision and (version or self._server.revision >= "2025-06-18"):
             self._server.mistake(-32600, "MCP-Protocol-Version must name the agreed revision")
@@ -137,15 +164,6 @@ class MockHttp:
 
         self._start(answer())
         return web.Response(status=202)
-
-
-@web.middleware
-async def _refuse_foreign_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if any(
-        urlsplit(url).hostname not in _LOOPBACK for url in (request.headers.get("Origin"), f"//{request.host}") if url
-    ):
-        raise _refusal(web.HTTPForbidden, "Foreign Origin or Host")
-    return await handler(request)
 
 
 def _refusal(kind: type[web.HTTPClientError], words: str) -> web.HTTPClientError:

@@ -29,6 +29,9 @@ class Session:
     count: int = 0
     level: str | None = None
     has_signed_in: bool = False
+    caller: str | None = None
+    memory: Json = field(default_factory=dict)
+    """For faults."""
     subscribed: set[str] = field(default_factory=set)
     running: dict[Any, asyncio.Task[None]] = field(default_factory=dict)
     asked: dict[Any, asyncio.Future[Json]] = field(default_factory=dict)
@@ -66,6 +69,10 @@ class Request:
     async def ask(self, questions: list[Json], patience: float = 0) -> list[Json]:
         if is_modern(self.revision):
             self._check_declared(questions)
+        elif "asks-undeclared" not in self.server.faults and any(
+            each["method"].partition("/")[0] not in self.capabilities for each in questions
+        ):
+            raise ProtocolError(-32603, "The client did not declare that it can be asked this")
         if self.task is not None:
             return await self.task.ask(self, questions)
         if is_modern(self.revision):

@@ -4,9 +4,11 @@ import asyncio
 import json
 import os
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from erabridge_compat.mock import features
+from erabridge_compat.mock.faults import FAULTS, Moment
 from erabridge_compat.mock.request import LEVELS, InputRequiredError, Request, Send, Session
 from erabridge_compat.mock.tasks import Tasks
 from erabridge_compat.mock.tools import TOOLS
@@ -16,7 +18,8 @@ _CACHEABLE = ("server/discover", "resources/read")
 
 
 class MockServer:
-    def __init__(self, revision: str, record: str | None = None) -> None:
+    def __init__(self, revision: str, record: str | None = None, faults: Collection[str] = ()) -> None:
+        self.faults = faults
         self.revision = revision
         self.sessions: set[Session] = set()
         self.listens: list[Request] = []
@@ -54,13 +57,27 @@ class MockServer:
         try:
             value = json.loads(data)
         except (ValueError, RecursionError):
-            return rpc(error=self.mistake(-32700, "the message is not JSON").error)
-        if not (isinstance(value, list) and value and self.revision == "2025-03-26"):
+            refusal = rpc(error=self.mistake(-32700, "the message is not JSON").error)
+            return await self._break(Moment(None, refusal, session, send))
+        if not (
+            isinstance(value, list) and value and self.revision == "2025-03-26" and "no-batches" not in self.faults
+        ):
             return await self._receive(value, session, send, headers)
         replies = await asyncio.gather(*(self._receive(entry, session, send, headers) for entry in value))
         return [reply for reply in replies if reply is not None] or None
 
     async def _receive(self, message: Any, session: Session, send: Send, headers: Json | None) -> Json | None:
+        return await self._break(Moment(message, await self._reply_to(message, session, send, headers), session, send))
+
+    async def _break(self, moment: Moment) -> Json | None:
+        for fault in map(FAULTS.__getitem__, self.faults):
+            if fault.strikes(moment):
+                fault.does(moment)
+        if moment.delay:
+            await asyncio.sleep(moment.delay)
+        return moment.reply
+
+    async def _reply_to(self, message: Any, session: Session, send: Send, headers: Json | None) -> Json | None:
         self.record("received", message)
         id = at(message, "id") if type(at(message, "id")) in (int, str) else None
         try:

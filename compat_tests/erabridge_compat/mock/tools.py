@@ -153,6 +153,13 @@ async def ask(
     return said(answers)
 
 
+@tool("2025-06-18")
+async def delete(request: "Request") -> Json:
+    """Asks for approval first."""
+    [answer] = await request.ask([question("form", "Really delete?")])
+    return said("deleted") if answer.get("action") == "accept" else {**said("kept"), "isError": True}
+
+
 @tool("2025-11-25")
 async def sign_in(request: "Request", confirms: bool = True) -> Json:
     """Wants a page opened first."""

@@ -1,0 +1,47 @@
+"""`erabridge mock`."""
+
+import asyncio
+import difflib
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from erabridge.cli.arguments import checked
+from erabridge.cli.process import stop_signal
+from erabridge.options import StartError
+from erabridge_adapters import revisions
+from erabridge_compat.mock.faults import FAULTS
+from erabridge_compat.mock.server import MockServer
+from erabridge_compat.mock.stdio import serve_stdio
+
+
+def print_faults() -> None:
+    for name, fault in FAULTS.items():
+        print(f"{name:32}{fault.description}")
+
+
+def mock(revision: str | None, port: int | None, sse: bool, tokens: Sequence[str], faults: Sequence[str]) -> None:
+    chosen = checked(lambda: revisions.named(revision or revisions.NEWEST_MODERN.name))
+    for fault in set(faults) - FAULTS.keys():
+        near = "".join(f"did you mean {name}? " for name in difflib.get_close_matches(fault, FAULTS, 1))
+        raise StartError(f"unknown fault {fault!r}; {near}--list-faults names them all")
+    if (sse or tokens) and port is None:
+        raise StartError("--sse and --token need --port")
+    if sse and chosen.era == "modern":
+        raise StartError(f"{chosen.name} has no HTTP+SSE")
+    server = MockServer(chosen.name, faults=faults)
+    asyncio.run(serve_stdio(server) if port is None else _serve_http(server, port, sse, tokens))
+    raise typer.Exit(bool(server.mistakes))
+
+
+async def _serve_http(server: MockServer, port: int, sse: bool, tokens: Sequence[str]) -> None:
+    from erabridge_compat.mock.http import MockHttp
+
+    stop = stop_signal()
+    try:
+        async with MockHttp(server, sse=sse, tokens=tokens).serving(port) as url:
+            print(f"a {server.revision} server is listening at {url}", file=sys.stderr, flush=True)
+            await stop.wait()
+    except OSError:
+        raise StartError(f"cannot listen on port {port}: it is taken") from None

@@ -1,0 +1,150 @@
+import re
+from urllib.parse import urlsplit
+
+from erabridge_compat.check.case import HTTP_PAGE, Bench, case, gist, require, skip
+from erabridge_compat.check.cases.statelessness import first_handle
+from erabridge_compat.protocol import Json, ProtocolError, at
+from erabridge_compat.subject import decline, questions_for
+from erabridge_compat.wires import Delivery, HttpWire
+
+_PAGE = "basic/authorization"
+_SECURITY = "https://modelcontextprotocol.io/docs/tutorials/security/security_best_practices"
+_SINCE = "2025-03-26"
+
+
+async def _knock(bench: Bench, value: str) -> Delivery:
+    """The first refusal of a harmless request, with each of the user's headers replaced by `value`."""
+    if not bench.subject.headers:
+        skip("no credential was given with --header")
+    absent = {"name": "erabridge-check-no-such-tool", "arguments": {}}
+    for message in (bench.client.message(bench.harmless), bench.client.message("tools/call", absent)):
+        if (delivery := await bench.client.send(message, dict.fromkeys(bench.subject.headers, value))).status in (
+            401,
+            403,
+        ):
+            break
+    return delivery
+
+
+async def _challenge(bench: Bench) -> Delivery:
+    delivery = await _knock(bench, "")
+    return delivery if delivery.status in (401, 403) else skip("the server asks for no credential")
+
+
+@case("MUST", _PAGE, "Answer 401, with WWW-Authenticate: Bearer.", since=_SINCE, transport="http")
+async def challenge(bench: Bench) -> None:
+    """A request without a credential gets status 401 and a challenge."""
+    delivery = await _challenge(bench)
+    require(
+        delivery.status == 401 and "WWW-Authenticate" in delivery.headers, f"status {delivery.status} has no challenge"
+    )
+
+
+@case(
+    "SHOULD",
+    _PAGE,
+    "Publish RFC 9728 metadata, and name it in the challenge's resource_metadata.",
+    since="2025-06-18",
+    transport="http",
+)
+async def resource_metadata(bench: Bench) -> None:
+    """A protected server says which issuer gives out its tokens."""
+    named = re.search(r'resource_metadata="([^"]+)"', (await _challenge(bench)).headers.get("WWW-Authenticate", ""))
+    wire, url = bench.client.wire, urlsplit(str(bench.subject.target))
+    assert isinstance(wire, HttpWire)
+    origin = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+    if named and not named[1].startswith(f"{origin}/"):
+        skip("the metadata is at another origin, which is not fetched")
+    root = f"{origin}/.well-known/oauth-protected-resource"
+    for place in [named[1]] if named else [root + url.path.rstrip("/"), root]:
+        async with wire.request("GET", place, dict.fromkeys(wire.headers, "")) as response:
+            if response.status == 200 and response.content_type == "application/json":
+                document = await response.json()
+                require(
+                    at(document, "resource") and at(document, "authorization_servers", 0),
+                    "it lacks resource or authorization_servers",
+                )
+                return
+    require(False, "there is no metadata")
+
+
+@case(
+    "MUST",
+    _PAGE,
+    "Verify each token, and answer 401 if it is not valid for this server.",
+    since=_SINCE,
+    transport="http",
+)
+async def invalid_token(bench: Bench) -> None:
+    """A made-up token is refused."""
+    await _challenge(bench)
+    status = (await _knock(bench, "Bearer erabridge-check-made-up-token")).status
+    require(status == 401, f"the status is {status}")
+
+
+@case("MUST", HTTP_PAGE, "Compare Origin with your own, and answer 403.", transport="http")
+async def origin(bench: Bench) -> None:
+    """A request from a foreign web page is refused."""
+    status = (await bench.client.send(bench.client.message(bench.harmless), {"Origin": "https://evil.example"})).status
+    require(status == 403 or (bench.revision < "2025-11-25" and 400 <= (status or 0) < 500), f"the status is {status}")
+
+
+@case("MUST", "server/tools#security-considerations", "Check the caller's rights on the call, not only in the list.")
+async def denied_tools(bench: Bench) -> None:
+    """A tool that this caller may not use is refused."""
+    for call in await bench.named_calls("denied"):
+        reply, delivery = await bench.probe("tools/call", call.params)
+        is_refused = (delivery.status or 0) >= 400 or at(reply, "error") or at(reply, "result", "isError")
+        require(is_refused, f"{call.name!r} got {gist(reply)}")
+
+
+@case(
+    "SHOULD", "server/resources#security-considerations", "Check the caller's rights on the read, not only in the list."
+)
+async def denied_resources(bench: Bench) -> None:
+    """A resource that this caller may not read is refused."""
+    for uri in bench.subject.denied_resources or skip("no resource was named with --denied-resource"):
+        require("error" in await bench.client.start("resources/read", {"uri": uri}), f"{uri} was read")
+
+
+@case(
+    "SHOULD",
+    "server/tools#user-interaction-model",
+    "Ask by elicitation first, and stop unless the action is accept.",
+    since="2025-06-18",
+)
+async def approval_gates(bench: Bench) -> None:
+    """A tool that needs approval asks for it, and does not succeed once it is declined."""
+    asked: list[str] = []
+
+    def declines(question: Json) -> Json:
+        asked.append(question["method"])
+        return decline(question)
+
+    calls = await bench.named_calls("approval")
+    client = await bench.another(questions_for(bench.revision), answer=declines)
+    for call in calls:
+        asked.clear()
+        try:
+            succeeded = not (await client.request("tools/call", call.params)).get("isError")
+        except ProtocolError:
+            succeeded = False
+        require("elicitation/create" in asked, f"{call.name!r} did not ask")
+        require(not succeeded, f"{call.name!r} succeeded though it was declined")
+
+
+@case("MUST", _SECURITY, "Bind sessions, requestState and task ids to the caller.", since=_SINCE, transport="http")
+async def credentials_kept_apart(bench: Bench) -> None:
+    """One caller's session or handle is useless with another's credential."""
+    other = {**dict.fromkeys(bench.subject.headers, ""), **bench.subject.second_headers}
+    if not bench.subject.second_headers:
+        skip("no second credential was given with --second-header")
+    client = await bench.askable()
+    if bench.is_modern:
+        method, params = await first_handle(bench, client) or skip("no named call returns a handle")
+    elif isinstance(client.wire, HttpWire) and "Mcp-Session-Id" in client.wire.headers:
+        method, params = bench.harmless, {}
+    else:
+        skip("the server keeps no sessions")
+    delivery = await client.send(client.message(method, params), other)
+    require(not any("result" in message for message in delivery.messages), f"the other caller's {method} was served")

@@ -1,0 +1,260 @@
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import jsonschema_rs
+
+from erabridge_adapters.tools import Catalog
+from erabridge_compat.check.case import (
+    HTTP_PAGE,
+    JSON_RPC,
+    LAST_LEGACY,
+    MODERN,
+    Bench,
+    case,
+    expect_code,
+    gist,
+    require,
+    skip,
+)
+from erabridge_compat.client import Client, result_of
+from erabridge_compat.protocol import PREFIX, ProtocolError, at, rpc
+from erabridge_compat.subject import LISTS, offers
+
+_LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
+_META_KEY = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*/)?(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.ASCII)
+_DIALECT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
+
+
+@case("MUST", "server/discover", "Answer server/discover with supportedVersions and capabilities.", since=MODERN)
+async def discover(bench: Bench) -> None:
+    """server/discover names the revisions and the capabilities."""
+    reply = await bench.client.start("server/discover")
+    require(
+        bench.revision in (at(reply, "result", "supportedVersions") or ()), f"got {gist(reply)} without this revision"
+    )
+    require(isinstance(at(reply, "result", "capabilities"), dict), "the result has no capabilities")
+
+
+@case("MUST", "basic/utilities/ping", "Answer ping with an empty result.", until=LAST_LEGACY)
+async def ping(bench: Bench) -> None:
+    """ping gets an empty result."""
+    reply, _ = await bench.probe("ping")
+    require(isinstance(at(reply, "result"), dict), f"got {gist(reply)}")
+
+
+@case("SHOULD", JSON_RPC, "Catch the parser's error, and answer -32700 (over HTTP, with status 400).")
+async def invalid_json(bench: Bench) -> None:
+    """Input that is not JSON gets error -32700."""
+    reply, delivery = await bench.provoke(b'{"jsonrpc": "2.0", "method": ')
+    if not 400 <= (delivery.status or 0) < 500:
+        expect_code(reply, -32700)
+
+
+@case("SHOULD", JSON_RPC, "Check each message's shape, and answer -32600 (over HTTP, with status 400).")
+async def invalid_request(bench: Bench) -> None:
+    """JSON that is no JSON-RPC request gets error -32600."""
+    reply, delivery = await bench.provoke(rpc(id="bad shape", method=7))
+    if not 400 <= (delivery.status or 0) < 500:
+        expect_code(reply, -32600)
+
+
+@case("MUST", JSON_RPC, "Answer any method that you do not have with -32601 (over modern HTTP, with status 404).")
+async def unknown_method(bench: Bench) -> None:
+    """An unknown method gets error -32601."""
+    reply, delivery = await bench.probe("com.example/no-such-method")
+    expect_code(reply, -32601)
+    require(
+        not (bench.is_modern and delivery.status) or delivery.status == 404, f"the status is {delivery.status}, not 404"
+    )
+
+
+@case("MUST", "basic", "Ignore notifications that you do not know, and never answer one.")
+async def unknown_notification(bench: Bench) -> None:
+    """A notification gets no reply, even an unknown one."""
+    reply, delivery = await bench.provoke(rpc(method="notifications/com.example"))
+    require(reply is None or (delivery.status or 0) >= 400, f"got {gist(reply)}")
+
+
+@case("MUST", "basic", "Copy the request's id into the reply, with its type.")
+async def ids_are_echoed(bench: Bench) -> None:
+    """A reply has its request's id, be that a string, zero or a large integer."""
+    for id in ("123456", 0, 2**53 - 1):
+        reply, _ = await bench.provoke(bench.client.message(bench.harmless, id=id))
+        require(reply is not None and repr(reply.get("id")) == repr(id), f"id {id!r} came back as {at(reply, 'id')!r}")
+
+
+@case("SHOULD", "basic", "Refuse a request whose id is null with -32600.")
+async def null_id(bench: Bench) -> None:
+    """A request whose id is null gets no result."""
+    reply, _ = await bench.provoke({**bench.client.message(bench.harmless), "id": None})
+    require(reply is None or "result" not in reply, "it was served")
+
+
+@case("MUST", "basic#batching", "Accept an array of requests, and answer each.", since="2025-03-26", until="2025-03-26")
+async def batches(bench: Bench) -> None:
+    """A batch of requests is answered."""
+    reply, _ = await bench.provoke([bench.client.message("ping", id=f"batch {n}") for n in range(2)])
+    require(at(reply, "result") is not None, f"got {gist(reply)}")
+
+
+@case("MUST", "basic#_meta", "Check _meta on every request, and answer -32602 with status 400.", since=MODERN)
+async def missing_metadata(bench: Bench) -> None:
+    """A request without the client's capabilities gets error -32602, whatever came before it."""
+    message = bench.client.message(bench.harmless, id="no capabilities")
+    del message["params"]["_meta"][PREFIX + "clientCapabilities"]
+    reply, delivery = await bench.provoke(message)
+    expect_code(reply, -32602)
+    require(delivery.status in (None, 400), f"the status is {delivery.status}, not 400")
+
+
+@case("MUST", "basic/versioning", "Answer -32022, with data.supported and data.requested.", since=MODERN)
+async def unsupported_version(bench: Bench) -> None:
+    """A request in an unknown revision gets error -32022, which lists the supported ones."""
+    reply, _ = await bench.probe(bench.harmless, {"_meta": {PREFIX + "protocolVersion": "2099-01-01"}})
+    expect_code(reply, -32022)
+    require(bench.revision in (at(reply, "error", "data", "supported") or ()), "data.supported lacks this revision")
+
+
+@case("MUST", "basic/lifecycle#version-negotiation", "Answer with a revision that you support.", until=LAST_LEGACY)
+async def version_negotiation(bench: Bench) -> None:
+    """initialize with an unknown revision is answered with a supported one."""
+    if bench.revision != next(name for name in bench.subject.greetings if name <= LAST_LEGACY):
+        skip("the same for each legacy revision, so only the newest is tried")
+    try:
+        async with Client(bench.subject.wire(), "2024-01-01") as client:
+            bench.clients.append(client)
+            require(client.greeting.get("protocolVersion") != "2024-01-01", "the unknown revision was accepted")
+    except ProtocolError as error:
+        require(at(error.data, "supported"), f"got error {error.code}, which offers no revision")
+
+
+@case(
+    "MUST",
+    "basic/transports/streamable-http#server-validation",
+    "Compare Mcp-Method and Mcp-Name with the body.",
+    since=MODERN,
+    transport="http",
+)
+async def header_mismatch(bench: Bench) -> None:
+    """A header that differs from the body gets error -32020 and status 400."""
+    reply, delivery = await bench.provoke(bench.client.message(bench.harmless, id="mismatch"), {"Mcp-Method": "other"})
+    expect_code(reply, -32020)
+    require(delivery.status == 400, f"the status is {delivery.status}, not 400")
+
+
+@case("MUST", "basic/lifecycle | server/discover", "Implement the list, or stop declaring the capability.")
+async def declared_lists(bench: Bench) -> None:
+    """Each list that the capabilities declare can be fetched."""
+    kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
+    for kind in kinds or skip("the server declares no list"):
+        reply = await bench.client.start(LISTS[kind][0])
+        require(isinstance(at(reply, "result", kind), list), f"{LISTS[kind][0]} got {gist(reply)} without {kind}")
+
+
+@case("MUST", "basic#resulttype", 'Add "resultType": "complete" to every plain result.', since=MODERN)
+async def result_type(bench: Bench) -> None:
+    """Every result has a resultType."""
+    for method in {bench.harmless, *(["tools/list"] if offers(bench.greeting, "tools") else [])}:
+        require(result_of(await bench.client.start(method)).get("resultType") == "complete", f"{method} has none")
+
+
+@case("MUST", "server/utilities/caching", "Add ttlMs and cacheScope to discovery, lists and reads.", since=MODERN)
+async def cache_hints(bench: Bench) -> None:
+    """A list says how long and for whom it may be cached."""
+    for method in {bench.harmless, *(["tools/list"] if offers(bench.greeting, "tools") else [])}:
+        result = result_of(await bench.client.start(method))
+        has_ttl = isinstance(ttl := result.get("ttlMs"), int | float) and ttl >= 0
+        require(has_ttl and result.get("cacheScope") in ("public", "private"), f"{method} lacks ttlMs or cacheScope")
+
+
+async def _missing_resource(bench: Bench, code: int) -> None:
+    if not offers(bench.greeting, "resources"):
+        skip("the server has no resources")
+    expect_code((await bench.probe("resources/read", {"uri": "erabridge-check://no/such/resource"}))[0], code)
+
+
+@case("MUST", "server/resources#error-handling", "Answer -32602 in place of -32002.", since=MODERN)
+async def missing_resource(bench: Bench) -> None:
+    """A resource that does not exist gets error -32602."""
+    await _missing_resource(bench, -32602)
+
+
+@case("SHOULD", "server/resources#error-handling", "Answer -32002 in the legacy revisions.", until=LAST_LEGACY)
+async def missing_resource_legacy(bench: Bench) -> None:
+    """A resource that does not exist gets error -32002."""
+    await _missing_resource(bench, -32002)
+
+
+@case(
+    "MUST",
+    "basic/lifecycle#operation | basic/patterns/mrtr",
+    "Look at the client's capabilities before you ask; a modern server answers -32021.",
+)
+async def undeclared_capability(bench: Bench) -> None:
+    """A client is asked nothing that it did not declare."""
+    for call in await bench.plain_calls():
+        require(
+            not at(call.reply.result(), "result", "inputRequests"), f"{call.request['params']['name']} asked for input"
+        )
+    asked = [
+        each["method"] for each in bench.client.received if "id" in each and each.get("method") not in (None, "ping")
+    ]
+    require(not asked, f"the server sent {', '.join(asked)}")
+
+
+@case(
+    "SHOULD",
+    "server/tools#tool-names",
+    "Use up to 128 letters, digits, dots, hyphens and underscores.",
+    since=LAST_LEGACY,
+)
+async def tool_names(bench: Bench) -> None:
+    """Tool names are plain and unique."""
+    for name, uses in Counter(str(at(tool, "name")) for tool in await bench.listed("tools")).items():
+        require(re.fullmatch(r"[\w.-]{1,128}", name, re.ASCII) and uses == 1, f"{name!r} is not")
+
+
+@case("MUST", "server/tools", 'Give each inputSchema "type": "object".')
+async def input_schema_type(bench: Bench) -> None:
+    """Each tool's inputSchema describes an object."""
+    for tool in await bench.listed("tools"):
+        require(at(tool, "inputSchema", "type") == "object", f"that of {at(tool, 'name')!r} does not")
+
+
+@case(
+    "MUST", "basic#json-schema-usage", "Write JSON Schema 2020-12, or name your dialect in $schema.", since=LAST_LEGACY
+)
+async def schema_dialect(bench: Bench) -> None:
+    """Each schema is valid in the dialect that it names, or else in 2020-12."""
+    for name, schema in await bench.schemas():
+        dialect = at(schema, "$schema")
+        require(dialect is None or _DIALECT.fullmatch(str(dialect)), f"{name} names the unknown dialect {dialect!r}")
+        try:
+            jsonschema_rs.meta.validate(schema)
+        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
+            require(False, f"{name} is invalid: {str(error).splitlines()[0][-200:]}")
+
+
+@case("MUST", HTTP_PAGE, "Put each x-mcp-header, once, on a string, integer or boolean property.", since=MODERN)
+async def header_annotations(bench: Bench) -> None:
+    """x-mcp-header annotations are valid, since clients must hide a tool whose annotation is not."""
+    (catalog := Catalog()).learn({"tools": await bench.listed("tools")})
+    for name, tool in catalog.items():
+        require(tool.header_fault is None, f"in {name!r}, {tool.header_fault}")
+
+
+def _meta_keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value["_meta"] if isinstance(value.get("_meta"), dict) else ()
+        value = [member for key, member in value.items() if not key.endswith(("Schema", "structuredContent", "_meta"))]
+    for inner in value if isinstance(value, list) else ():
+        yield from _meta_keys(inner)
+
+
+@case("MUST", "basic#_meta", "Name keys like com.example/name.", since="2025-06-18")
+async def meta_key_names(bench: Bench) -> None:
+    """Keys in _meta have the prescribed form."""
+    for key in _meta_keys([each for client in bench.clients for each in client.received]):
+        require(len(key) < 1000 and _META_KEY.fullmatch(key), f"{key!r} does not")

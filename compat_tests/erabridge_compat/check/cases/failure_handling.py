@@ -1,0 +1,137 @@
+import asyncio
+import json
+import re
+from itertools import pairwise
+
+import jsonschema_rs
+
+from erabridge_compat.check.case import Bench, case, gist, require, skip
+from erabridge_compat.protocol import Json, at, rpc
+from erabridge_compat.subject import LISTS, offers
+from erabridge_compat.wires import StdioWire
+
+_PROMPT = 2.0
+_STACK_TRACE = re.compile(
+    r'Traceback \(most recent call|File \\"[^"]+\\", line \d+|\\n\s+at [^\\]{1,300}:\d+|goroutine \d+ \['
+)
+
+
+def _errors(bench: Bench) -> list[Json]:
+    return [
+        each for client in bench.clients for each in client.received if "error" in each or at(each, "result", "isError")
+    ]
+
+
+@case(
+    "SHOULD",
+    "basic/lifecycle#timeouts | basic/patterns/cancellation#timeouts",
+    "Do slow work ahead of time: clients give up.",
+)
+async def prompt_replies(bench: Bench) -> None:
+    """A running server lists its tools within two seconds."""
+    await bench.listed("tools")
+    require((await asyncio.wait([bench.client.start("tools/list").reply], timeout=_PROMPT))[0], "it took longer")
+
+
+@case(
+    "SHOULD",
+    "basic/utilities/cancellation | basic/patterns/cancellation",
+    "Ignore a cancel that comes too late, and survive one that does not.",
+)
+async def cancellation(bench: Bench) -> None:
+    """A cancel does no harm, whether its request is running, over or unknown."""
+    client, calls = bench.client, [call for call in bench.subject.calls if call.expect == "result"]
+    running = client.start("tools/call", calls[0].params) if calls else client.start(bench.harmless)
+    await asyncio.wait([running.reply], timeout=0.1)
+    await client.cancel(running)
+    await bench.provoke(rpc(method="notifications/cancelled", params={"requestId": "never sent"}))
+
+
+@case("MUST", "server/utilities/pagination", "Give each entry on one page, and no nextCursor on the last.")
+async def pagination(bench: Bench) -> None:
+    """The pages of a list add up to the list, and end."""
+    kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
+    for kind in kinds or skip("the server declares no list"):
+        entries = [json.dumps(entry, sort_keys=True) for entry in await bench.listed(kind)]
+        require(len(set(entries)) == len(entries), f"{LISTS[kind][0]} repeats entries")
+
+
+@case(
+    "MUST",
+    "basic/utilities/progress | basic/patterns/progress",
+    "Send only the request's token, with a progress that grows.",
+)
+async def progress(bench: Bench) -> None:
+    """Progress grows with each report."""
+    tokens = [call.request["params"]["_meta"]["progressToken"] for call in await bench.plain_calls()]
+    reports = [report for client in bench.clients for report in client.heard("notifications/progress")]
+    for report in reports or skip("no named call reports progress"):
+        require(
+            at(report, "progressToken") in tokens and isinstance(at(report, "progress"), int | float),
+            "a report is malformed",
+        )
+    for token in tokens:
+        values = [report["progress"] for report in reports if report["progressToken"] == token]
+        require(all(earlier < later for earlier, later in pairwise(values)), f"it went {values[:10]}")
+
+
+@case(
+    "MUST", "server/tools#output-schema", "Return structuredContent that matches the outputSchema.", since="2025-06-18"
+)
+async def structured_results(bench: Bench) -> None:
+    """A tool with an outputSchema returns structured content that matches it."""
+    calls = await bench.plain_calls()
+    schemas = {str(at(tool, "name")): at(tool, "outputSchema") for tool in await bench.listed("tools")}
+    results = {call.request["params"]["name"]: at(call.reply.result(), "result") or {} for call in calls}
+    judged = [
+        name
+        for name, result in results.items()
+        if schemas.get(name) and "content" in result and not result.get("isError")
+    ]
+    for name in judged or skip("no named call has an outputSchema"):
+        try:
+            validator = jsonschema_rs.validator_for(schemas[name], offline=True)
+        except (jsonschema_rs.ReferencingError, ValueError):
+            skip(f"the outputSchema of {name!r} cannot be used")
+        require(
+            "structuredContent" in results[name] and validator.is_valid(results[name]["structuredContent"]),
+            f"that of {name!r} does not",
+        )
+
+
+@case("SHOULD", "server/tools#error-handling", "Answer -32602 for a tool that you do not have.")
+async def unknown_tool(bench: Bench) -> None:
+    """A call to an unknown tool fails, as an error or as a result with isError."""
+    await bench.listed("tools")
+    reply, _ = await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
+    require(at(reply, "error") or at(reply, "result", "isError"), f"got {gist(reply)}")
+
+
+@case("MUST", "basic", "Give each error an integer code and a message.")
+async def structured_errors(bench: Bench) -> None:
+    """Every error has an integer code and a message."""
+    await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
+    errors = [each for each in _errors(bench) if "error" in each and "jsonrpc" in each]
+    for each in errors or skip("the server sent no error"):
+        require(
+            type(at(each, "error", "code")) is int and isinstance(at(each, "error", "message"), str),
+            f"one is {str(each['error'])[:200]}",
+        )
+
+
+@case("SHOULD", "server/tools#security-considerations", "Log the details, and send the client only what it can act on.")
+async def no_leaks(bench: Bench) -> None:
+    """No error holds a stack trace or a credential."""
+    await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
+    for text in map(json.dumps, _errors(bench) or skip("the server sent no error")):
+        require(not _STACK_TRACE.search(text), "an error holds a stack trace")
+        require(not any(secret in text for secret in bench.subject.secrets), "an error holds a credential")
+
+
+@case("MUST", "basic/transports#stdio | basic/transports/stdio", "Write logs to stderr.", transport="stdio")
+async def clean_stdout(bench: Bench) -> None:
+    """Nothing but messages is written to stdout."""
+    for client in bench.clients:
+        assert isinstance(client.wire, StdioWire)
+        noise = client.wire.noise + [json.dumps(each) for each in client.received if each.get("jsonrpc") != "2.0"]
+        require(not noise, f"it wrote {noise[0][:200]!r}" if noise else "")

@@ -1,0 +1,102 @@
+import json
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
+from erabridge_adapters import codec, schemas
+from erabridge_compat.check.case import LAST_LEGACY, MODERN, SPECIFICATION, Bench, case, require
+from erabridge_compat.protocol import Json, at
+
+_REFERENCES = f"{SPECIFICATION}/{MODERN}/basic#ref-resolution"
+_BOUNDS = f"{SPECIFICATION}/{MODERN}/basic#composition-keyword-resource-use"
+_DEEPEST, _MOST_SUBSCHEMAS, _MOST_STEPS = 64, 10_000, 100_000
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+
+
+def _subschemas(schema: Any) -> dict[schemas.Path, str | None]:
+    """Each subschema's path, with its `$ref` if it has one."""
+    found: dict[schemas.Path, str | None] = {}
+    schemas.rewrite(schema, lambda node, path: found.update({path: codec.string(node.get("$ref"))}))
+    return found
+
+
+def _path_of(reference: str) -> schemas.Path:
+    return tuple(unquote(step).replace("~1", "/").replace("~0", "~") for step in reference.split("/")[1:])
+
+
+def _is_pointer(reference: str | None) -> bool:
+    return reference is not None and (reference == "#" or reference.startswith("#/"))
+
+
+def _steps_for_one_value(schema: Json) -> float:
+    """How many subschemas may be tried on a single value. A cycle that never descends makes that endless."""
+    nodes, walking = _subschemas(schema), set[schemas.Path]()
+    applied: dict[schemas.Path, list[schemas.Path]] = {path: [] for path in nodes}
+    for path, reference in nodes.items():
+        applied[path] += [_path_of(reference or "")] if _is_pointer(reference) else []
+        for length in (1, 2):
+            if len(path) >= length and path[-length] in _IN_PLACE and path[:-length] in nodes:
+                applied[path[:-length]].append(path)
+
+    @cache
+    def steps(path: schemas.Path) -> float:
+        if path in walking:
+            return float("inf")
+        walking.add(path)
+        total = 1 + sum(map(steps, applied.get(path, ())))
+        walking.remove(path)
+        return total
+
+    try:
+        return max(map(steps, nodes), default=0)
+    except RecursionError:
+        return float("inf")
+
+
+@case("SHOULD", _REFERENCES, "Copy what is referred to into $defs: clients must not fetch it.")
+async def external_references(bench: Bench) -> None:
+    """No schema refers to a network address or a file."""
+    for name, schema in await bench.schemas():
+        for reference in filter(None, _subschemas(schema).values()):
+            is_own = reference.startswith("#") or f'"$id": {json.dumps(reference.partition("#")[0])}' in json.dumps(
+                schema
+            )
+            require(is_own, f"{name} refers to {reference}")
+
+
+@case("MUST", "basic#json-schema-usage", "Include the definition that the $ref points to.", since=LAST_LEGACY)
+async def local_references(bench: Bench) -> None:
+    """Each reference within a schema resolves."""
+    for name, schema in await bench.schemas():
+        for reference in filter(_is_pointer, _subschemas(schema).values()) if '"$id"' not in json.dumps(schema) else ():
+            target = schema
+            for step in _path_of(reference or ""):
+                target = at(target, int(step) if isinstance(target, list) and step.isdecimal() else step)
+            require(target is not None, f"{name} refers to {reference}, which it lacks")
+
+
+@case("SHOULD", _BOUNDS, "Recurse only through properties or items, and flatten nested alternatives.")
+async def bounded_composition(bench: Bench) -> None:
+    """No recursive or composed schema takes endless or exponential time to apply."""
+    for name, schema in await bench.schemas():
+        require(
+            _steps_for_one_value(schema) <= _MOST_STEPS, f"{name} may take over {_MOST_STEPS:,} steps for one value"
+        )
+
+
+@case("SHOULD", _BOUNDS, "Split the tool, or share repeated parts in $defs.")
+async def schema_size(bench: Bench) -> None:
+    """Schemas are shallow and small enough for a client that bounds its validation."""
+    for name, schema in await bench.schemas():
+        paths = _subschemas(schema)
+        require(max(map(len, paths), default=0) <= 2 * _DEEPEST, f"{name} is deeper than {_DEEPEST} levels")
+        require(len(paths) <= _MOST_SUBSCHEMAS, f"{name} has {len(paths):,} subschemas")
+
+
+@case("SHOULD", _BOUNDS, "Bound the nesting that you parse, and refuse what is deeper.")
+async def deep_input(bench: Bench) -> None:
+    """A deeply nested request is answered or refused, and harms nothing."""
+    message = json.dumps(bench.client.message(bench.harmless, {"_meta": {"com.example/deep": "DEEP"}}, id="deep"))
+    headers = {"MCP-Protocol-Version": bench.revision, "Mcp-Method": bench.harmless} if bench.is_modern else None
+    reply, delivery = await bench.provoke(message.replace('"DEEP"', "[" * 300 + "]" * 300).encode(), headers)
+    require(reply is not None or 400 <= (delivery.status or 0) < 500, "it got no reply")

@@ -1,0 +1,86 @@
+import asyncio
+
+from erabridge_compat.check.case import HTTP_PAGE, LAST_LEGACY, MODERN, Bench, case, gist, require, skip
+from erabridge_compat.client import Client, result_of
+from erabridge_compat.protocol import PREFIX, Json, at
+from erabridge_compat.subject import LISTS, entries_of, offers, questions_for
+from erabridge_compat.wires import HttpWire
+
+
+async def _tool_names(client: Client) -> list[str]:
+    return sorted(str(at(tool, "name")) for tool in await entries_of(client, "tools"))
+
+
+async def first_handle(bench: Bench, client: Client) -> tuple[str, Json] | None:
+    """A request that only the holder of a `requestState` or a task id can make."""
+    for call in await bench.named_calls():
+        result = at(await client.start("tools/call", call.params), "result") or {}
+        if result.get("resultType") == "task":
+            return "tasks/get", {"taskId": result.get("taskId")}
+        if result.get("resultType") == "input_required" and "requestState" in result:
+            answers = await client.answers_to(result.get("inputRequests") or {})
+            return "tools/call", {**call.params, "requestState": result["requestState"], "inputResponses": answers}
+    return None
+
+
+@case("MUST", "basic", "Keep each request's state apart from the others that are running.")
+async def interleaved_requests(bench: Bench) -> None:
+    """Requests that overlap each get their own reply."""
+    kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
+    methods = [bench.harmless, "server/discover" if bench.is_modern else "ping", *(LISTS[kind][0] for kind in kinds)]
+    alone = {method: at(await bench.client.start(method), "result") or {} for method in methods}
+    for method, reply in zip(methods * 3, await asyncio.gather(*map(bench.client.start, methods * 3)), strict=True):
+        require(
+            (at(reply, "result") or {}).keys() == alone[method].keys(), f"{method} got another reply than it gets alone"
+        )
+
+
+@case("MUST", "basic#statelessness", "Serve any request first: there is no handshake to wait for.", since=MODERN)
+async def reconnection(bench: Bench) -> None:
+    """A new connection needs no earlier request, and sees the same tools."""
+    listed = sorted(str(at(tool, "name")) for tool in await bench.listed("tools"))
+    require(await _tool_names(await bench.another()) == listed, "the tools differ")
+
+
+@case("MUST", "basic#statelessness", "Read the capabilities from each request, and keep none.", since=MODERN)
+async def process_reuse(bench: Bench) -> None:
+    """What one request declared does not carry over to the next."""
+    await bench.listed("tools")
+    before = await _tool_names(bench.client)
+    await bench.client.start("tools/list", {"_meta": {PREFIX + "clientCapabilities": questions_for(bench.revision)}})
+    require(await _tool_names(bench.client) == before, "the tools changed after another client's request")
+
+
+@case(
+    "SHOULD",
+    "basic#statelessness",
+    "Put the state in the handle, or in a store that all connections share.",
+    since=MODERN,
+)
+async def handle_recovery(bench: Bench) -> None:
+    """A requestState or a task id also works on another connection."""
+    await bench.named_calls()
+    method, params = await first_handle(bench, await bench.askable()) or skip("no named call returns a handle")
+    reply = await (await bench.askable()).start(method, params)
+    require("result" in reply, f"{method} got {gist(reply)}")
+
+
+@case(
+    "MUST",
+    HTTP_PAGE,
+    "Answer 404, which tells the client to start a new session.",
+    since="2025-03-26",
+    until=LAST_LEGACY,
+    transport="http",
+)
+async def ended_session(bench: Bench) -> None:
+    """A request in a session that has ended gets status 404."""
+    client = await bench.another()
+    if type(wire := client.wire) is not HttpWire or "Mcp-Session-Id" not in wire.headers:
+        skip("the server keeps no sessions")
+    result_of(await client.start(bench.harmless))
+    async with wire.request("DELETE", wire.url, {}) as response:
+        if response.status == 405:
+            skip("the server does not let clients end sessions")
+    status = (await client.send(client.message(bench.harmless))).status
+    require(status == 404, f"the status is {status}")

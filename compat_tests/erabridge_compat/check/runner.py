@@ -1,0 +1,160 @@
+"""Runs the cases, and gathers the report."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from erabridge_adapters.revisions import BY_NAME
+from erabridge_compat.check.case import Bench, Case, FailedError, SkippedError
+from erabridge_compat.check.cases import CASES
+from erabridge_compat.protocol import Json, ProtocolError, at
+from erabridge_compat.subject import Subject, entries_of, offers
+from erabridge_compat.wires import StdioWire, WireError
+
+Status = Literal["passed", "failed", "skipped", "known"]
+
+_CALL_WAIT = 120
+_MOST_SHOWN, _LONGEST_SHOWN = 6, 400
+
+
+@dataclass
+class Result:
+    case: Case
+    revision: str
+    status: Status
+    detail: str = ""
+    exchange: list[str] = field(default_factory=list)
+    seconds: float = 0
+
+
+@dataclass
+class Report:
+    server: str
+    transport: str
+    greetings: dict[str, Json]
+    results: list[Result] = field(default_factory=list)
+    compatibility: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each client revision, how it fares `direct` and `bridged`."""
+    questions: set[str] = field(default_factory=set)
+    """The methods by which the server was seen to ask."""
+
+    @property
+    def has_failed(self) -> bool:
+        return any(result.status == "failed" and result.case.level == "MUST" for result in self.results)
+
+    def excuse(self, known: Iterable[tuple[str, str | None]]) -> None:
+        """Mark failures as known: each is a case's id, with a revision or for all."""
+        baseline = set(known)
+        for result in self.results:
+            if result.status == "failed" and baseline & {(result.case.id, result.revision), (result.case.id, None)}:
+                result.status = "known"
+
+
+def cases_for(revision: str) -> list[Case]:
+    return [case for case in CASES if revision in case.revisions]
+
+
+async def check(
+    subject: Subject, bridged: Subject | None = None, on_result: Callable[[Result], object] = lambda _: None
+) -> Report:
+    """`bridged` is the same server behind a bridge."""
+    if not subject.greetings:
+        await subject.find_revisions()
+    newest = next(iter(subject.greetings.values()))
+    info = at(newest, "serverInfo") or at(newest, "_meta", "io.modelcontextprotocol/serverInfo")
+    name = f"{at(info, 'name')} {at(info, 'version') or ''}".strip() if at(info, "name") else subject.name
+    report = Report(subject.hide_secrets(name), subject.transport, subject.greetings)
+    for revision in subject.greetings:
+        bench = Bench(subject, revision)
+        async with bench.lasting:
+            for case in cases_for(revision):
+                report.results.append(await run_case(case, bench))
+                on_result(report.results[-1])
+        report.questions |= _questions_heard(bench)
+    through = await _through(bridged) if bridged else dict.fromkeys(BY_NAME, "not tried")
+    for revision in BY_NAME:
+        report.compatibility[revision] = {
+            "direct": _direct(subject, revision),
+            "bridged": subject.hide_secrets(through[revision]),
+        }
+    return report
+
+
+async def run_case(case: Case, bench: Bench) -> Result:
+    began, is_stdio = time.monotonic(), bench.subject.transport == StdioWire.name
+    if case.transport is not None and (case.transport == "stdio") != is_stdio:
+        return Result(case, bench.revision, "skipped", f"it is about {case.transport}")
+    marks = [len(client.transcript) for client in bench.clients]
+    result = Result(case, bench.revision, "passed")
+    try:
+        if not bench.is_running:
+            await bench.restart()
+            marks += [len(bench.client.transcript)]
+        async with bench.passing, asyncio.timeout(_CALL_WAIT if bench.subject.calls else bench.patience):
+            await case.run(bench)
+    except SkippedError as reason:
+        result.status, result.detail = "skipped", str(reason)
+    except (FailedError, ProtocolError, WireError, TimeoutError) as error:
+        result.status, result.detail = "failed", str(error) or "the server did not answer in time"
+    except (TypeError, KeyError, AttributeError, ValueError, RecursionError) as error:
+        result.status, result.detail = "failed", f"the server's reply is malformed ({type(error).__name__})"
+    exchange = [
+        entry
+        for client, mark in zip(bench.clients, [*marks, *[0] * len(bench.clients)], strict=False)
+        for entry in client.transcript[mark:]
+    ]
+    if exchange and bench.is_running and not await bench.is_alive():
+        bench.is_running = False
+        result.status, result.detail = (
+            "failed",
+            f"{bench.client.ending or 'the server stopped answering'}, and was started again",
+        )
+    if result.status == "failed":
+        result.exchange = [_shown(bench.subject, *entry) for entry in exchange if not _is_liveness(entry[1])][
+            :_MOST_SHOWN
+        ]
+    result.detail, result.seconds = bench.subject.hide_secrets(result.detail), time.monotonic() - began
+    return result
+
+
+def _is_liveness(message: object) -> bool:
+    return str(at(message, "id")).startswith("alive ")
+
+
+def _shown(subject: Subject, direction: str, message: object) -> str:
+    text = subject.hide_secrets(message.decode(errors="replace") if isinstance(message, bytes) else json.dumps(message))
+    return f"{'-->' if direction == 'sent' else '<--'} {text[:_LONGEST_SHOWN]}{'…' * (len(text) > _LONGEST_SHOWN)}"
+
+
+def _questions_heard(bench: Bench) -> set[str]:
+    heard = [message for client in bench.clients for message in client.received]
+    inlined = [at(message, "result", "inputRequests") for message in heard]
+    asked = [*heard, *(question for each in inlined if isinstance(each, dict) for question in each.values())]
+    return {str(at(message, "method")) for message in asked} & {"roots/list", "sampling/createMessage"}
+
+
+def _direct(subject: Subject, revision: str) -> str:
+    if revision in subject.greetings:
+        return "works"
+    older = [name for name in subject.greetings if name < revision and BY_NAME[name].era == BY_NAME[revision].era]
+    return f"if the client also speaks {older[0]}" if older else "fails"
+
+
+async def _through(bridged: Subject) -> dict[str, str]:
+    async def attempt(revision: str) -> str:
+        try:
+            async with bridged.client(revision) as client, asyncio.timeout(_CALL_WAIT):
+                if offers(client.greeting or await client.request("server/discover"), "tools"):
+                    await entries_of(client, "tools")
+        except (ProtocolError, WireError, TimeoutError) as error:
+            return f"fails: {error}"
+        return "works"
+
+    at_once = dict(zip(BY_NAME, await asyncio.gather(*map(attempt, BY_NAME)), strict=True))
+    # Some servers cannot run twice.
+    return {
+        revision: outcome if outcome == "works" else await attempt(revision) for revision, outcome in at_once.items()
+    }
