@@ -1,11 +1,12 @@
 """The steps between one client and one server, applied to their messages."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from erabridge_adapters import repairs
 from erabridge_adapters.change import Context, Converter
+from erabridge_adapters.era import between
 from erabridge_adapters.messages import Message, RpcError
 from erabridge_adapters.revisions import REVISIONS, Revision, named
 
@@ -71,12 +72,16 @@ def _converters_between(sender: Revision, receiver: Revision) -> Callable[[str],
     changes = [change for step in REVISIONS[min(start, end) + 1 : max(start, end) + 1] for change in step.changes]
     direction, changes = ("up", changes) if start < end else ("down", changes[::-1])
 
+    def of_steps(method: str, part: str) -> tuple[Converter, ...]:
+        found = (getattr(change, f"{part}_{direction}", None) for change in changes if change.concerns(method))
+        return tuple(filter(None, found))
+
     @lru_cache
     def lookup(method: str) -> _Converters:
-        def converters(part: str) -> tuple[Converter, ...]:
-            found = (getattr(change, f"{part}_{direction}", None) for change in changes if change.concerns(method))
-            return tuple(filter(None, found))
-
-        return _Converters(*map(converters, _Converters._fields))
+        params, result, error = (of_steps(method, part) for part in _Converters._fields)
+        if sender is receiver or "legacy" in (sender.era, receiver.era):
+            return _Converters(params, result, error)
+        carried = partial(between.convert_carried, of_steps)
+        return _Converters((*params, carried, partial(between.restamp, receiver.name)), (*result, carried), error)
 
     return lookup

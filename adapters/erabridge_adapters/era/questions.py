@@ -9,6 +9,7 @@ from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message,
 from erabridge_adapters.methods import QUESTIONS
 
 _RETRY_FIELDS = ("_meta", "inputResponses", "requestState")
+_SAMPLING = "sampling/createMessage"
 
 
 def undeclared(question: Message, capabilities: Any) -> Fields | None:
@@ -63,6 +64,11 @@ def answers_in(retry: Message, questions: Mapping[str, Message]) -> dict[str, Fi
         if not _answers(answer, questions[key].method):
             raise RpcError(INVALID_PARAMS, f"inputResponses[{key!r}] is no answer to {questions[key].method}")
     return answers
+
+
+def method_answered_by(answer: Fields) -> str:
+    """An answer does not name its question's method, but its shape tells."""
+    return next((each for each in ("elicitation/create", "roots/list") if _answers(answer, each)), _SAMPLING)
 
 
 def unanswered(question: Message, reply: Message) -> RpcError:
