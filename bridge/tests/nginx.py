@@ -9,8 +9,9 @@ import outside
 _FRAME = """
 daemon off;
 master_process off;
+user root;  # Only root heeds this, and the default group may not exist.
 pid nginx.pid;
-error_log stderr warn;
+error_log stderr error;
 events {{}}
 http {{
     access_log off;
