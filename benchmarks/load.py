@@ -10,6 +10,7 @@ import msgspec
 
 PREFIX = "io.modelcontextprotocol/"
 CAPABILITIES = {"elicitation": {}}
+WITH_TASKS = {**CAPABILITIES, "extensions": {PREFIX + "tasks": {}}}
 INFO = {"name": "bench", "version": "1"}
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 encode = msgspec.json.encode
@@ -18,6 +19,7 @@ ids = count(1)
 
 class Block(msgspec.Struct):
     text: str = ""
+    data: msgspec.Raw = msgspec.Raw()
 
 
 class Result(msgspec.Struct, rename="camel"):
@@ -28,32 +30,58 @@ class Result(msgspec.Struct, rename="camel"):
     input_requests: dict | None = None
     request_state: str | None = None
     task_id: str | None = None
+    status: str | None = None
+    task: "Result | None" = None
+    result: "Result | None" = None
+
+    @property
+    def text(self):
+        return self.content[0].text if self.content and not self.is_error else None
 
 
 class Reply(msgspec.Struct):
     id: int | str | None = None
     method: str | None = None
+    params: msgspec.Raw = msgspec.Raw()
     result: Result | None = None
 
 
 decode = msgspec.json.Decoder(Reply).decode
 
 
+def answer(text):
+    return {"action": "accept", "content": {"answer": text}}
+
+
 class Client:
+    on_message = None
+    """Told of each question and notification."""
+    strays = 0
+    """Replies that were due to nobody: a second one, or one to another client's request."""
+
     def __init__(self, revision, capabilities=CAPABILITIES):
         self.revision, self.capabilities = revision, capabilities
         envelope = {"protocolVersion": revision, "clientCapabilities": capabilities, "clientInfo": INFO}
         self.meta = {PREFIX + key: value for key, value in envelope.items()} if revision == MODERN else {}
-        self._raw_meta = msgspec.Raw(encode(self.meta))
+        self._raw_meta, self._answering = msgspec.Raw(encode(self.meta)), set()
 
     async def open(self):
         if self.revision != MODERN:
             await self.request(
                 "initialize", {"protocolVersion": self.revision, "capabilities": self.capabilities, "clientInfo": INFO}
             )
-            await self.exchange(
-                None, "notifications/initialized", None, b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
-            )
+            await self.send({"method": "notifications/initialized"})
+
+    def send(self, message):
+        return self.exchange(None, message.get("method"), None, encode({"jsonrpc": "2.0", **message}))
+
+    def hear(self, message):
+        if self.on_message:
+            self.on_message(message)
+        if message.id is not None:
+            question = msgspec.json.decode(message.params)["message"]
+            self._answering.add(task := asyncio.create_task(self.send({"id": message.id, "result": answer(question)})))
+            task.add_done_callback(self._answering.discard)
 
     def request(self, method, params):
         if self.meta:
@@ -67,21 +95,37 @@ class Client:
         params = {"name": tool, "arguments": {"text": (text := f"call {next(ids)}"), "size": size}, **more}
         result = await self.request("tools/call", dict(params))
         if result is not None and result.input_requests:
-            answers = {key: {"action": "accept", "content": {}} for key in result.input_requests}
+            answers = {key: answer(asked["params"]["message"]) for key, asked in result.input_requests.items()}
             result = await self.request(
                 "tools/call", {**params, "requestState": result.request_state, "inputResponses": answers}
             )
-        if result is None or result.is_error or not result.content or result.content[0].text != text:
+        if result is None or result.text != text:
             return False
+        if tool == "image":
+            return len(result.content[-1].data) >= size
         return tool != "table" or len(result.structured_content) > 100_000
 
 
+class _Lines:
+    def __init__(self):
+        self._held = []
+
+    def feed(self, data):
+        *lines, rest = data.split(b"\n")
+        if lines:
+            lines[0], self._held = b"".join([*self._held, lines[0]]), []
+        self._held.append(rest)
+        return lines
+
+
 class _Connection(asyncio.Protocol):
+    id = waiter = reply = lines = None
+
     def __init__(self, client):
-        self.client, self.parser, self.parts, self.waiter = client, httptools.HttpResponseParser(self), [], None
+        self.client, self.parts = client, []
         if client.revision != MODERN and not client.session:
             self.on_header = self._find_session
-            self.parser = httptools.HttpResponseParser(self)
+        self.parser = httptools.HttpResponseParser(self)
 
     def connection_made(self, transport):
         self.transport = transport
@@ -94,32 +138,54 @@ class _Connection(asyncio.Protocol):
             self.client.session = b"Mcp-Session-Id: %b\r\n" % value
 
     def on_body(self, body):
-        self.parts.append(body)
         if self.client.on_chunk:
             self.client.on_chunk(body)
+        if self.parts or (self.lines is None and body.startswith(b"{")):
+            self.parts.append(body)
+            return
+        self.lines = self.lines or _Lines()
+        for line in self.lines.feed(body):
+            if line.startswith(b"data:"):
+                self.take(line[5:])
+
+    def take(self, data):
+        try:
+            message = decode(data)
+        except ValueError:
+            return
+        if message.method is not None:
+            self.client.hear(message)
+        elif message.id == self.id and self.reply is None:
+            self.reply = message
+        else:
+            self.client.strays += 1
 
     def on_message_complete(self):
-        body, self.parts = b"".join(self.parts), []
+        if self.parts:
+            self.take(b"".join(self.parts))
+        self.client.status = self.parser.get_status_code()
         if self.parser.should_keep_alive():
             self.client.idle.append(self)
-        if not body.startswith(b"{"):
-            body = body[body.rfind(b"data:") + 5 :].partition(b"\n")[0]
-        try:
-            reply = decode(body)
-        except ValueError:
-            reply = Reply()
-        if not self.waiter.done():
-            self.waiter.set_result(reply.result if reply.id == self.id else None)
+        self._conclude()
 
     def connection_lost(self, error):
         if self in self.client.idle:
             self.client.idle.remove(self)
+        self._conclude()
+
+    def _conclude(self):
         if self.waiter and not self.waiter.done():
-            self.waiter.set_result(None)
+            self.client.unanswered += self.id is not None and self.reply is None
+            self.waiter.set_result(self.reply and self.reply.result)
+        self.parts, self.reply, self.lines = [], None, None
 
 
 class HttpClient(Client):
     on_chunk = None
+    status = None
+    """That of the latest response."""
+    unanswered = 0
+    """Requests whose response ended with neither a result nor an error."""
 
     def __init__(self, port, revision, path="/mcp", token=None, **options):
         super().__init__(revision, **options)
@@ -130,49 +196,75 @@ class HttpClient(Client):
             + (f"Authorization: Bearer {token}\r\n" if token else "")
         ).encode()
 
-    async def exchange(self, id, method, name, body):
+    async def connect(self):
         loop = asyncio.get_running_loop()
-        if self.idle:
-            connection = self.idle.pop()
-        else:
-            _, connection = await loop.create_connection(lambda: _Connection(self), "127.0.0.1", self.port)
-            self.connections.append(connection)
+        _, connection = await loop.create_connection(lambda: _Connection(self), "127.0.0.1", self.port)
+        self.connections.append(connection)
+        return connection
+
+    async def exchange(self, id, method, name, body):
+        connection = self.idle.pop() if self.idle else await self.connect()
         routing = (
             (f"Mcp-Method: {method}\r\n" + (f"Mcp-Name: {name}\r\n" if name else "")).encode()
             if self.meta
             else self.session
         )
-        connection.id, connection.waiter = id, loop.create_future()
+        connection.id, connection.waiter = id, asyncio.get_running_loop().create_future()
         connection.transport.write(b"%b%bContent-Length: %d\r\n\r\n%b" % (self.head, routing, len(body), body))
         return await connection.waiter
 
     def close(self):
+        for task in self._answering:
+            task.cancel()
         for connection in self.connections:
             connection.transport.close()
 
 
-class StdioClient(Client, asyncio.SubprocessProtocol):
-    def __init__(self, revision, **options):
-        super().__init__(revision, **options)
-        self.waiting, self.held = {}, []
+class _OneStream:
+    """For the transports that carry all of the bridge's messages on one stream."""
 
-    def connection_made(self, transport):
-        self.stdin = transport.get_pipe_transport(0)
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.waiting = {}
 
-    def pipe_data_received(self, fd, data):
-        *lines, rest = data.split(b"\n")
-        for line in lines:
-            reply, self.held = decode(b"".join([*self.held, line])), []
-            if reply.method is None and (waiter := self.waiting.pop(reply.id, None)) and not waiter.done():
-                waiter.set_result(reply.result)
-        self.held.append(rest)
+    def take(self, data):
+        if (message := decode(data)).method is not None:
+            self.hear(message)
+        elif (waiter := self.waiting.pop(message.id, None)) is None:
+            self.strays += 1
+        elif not waiter.done():
+            waiter.set_result(message.result)
 
     async def exchange(self, id, method, name, body):
+        if id is None:
+            return await self.write(body)
+        waiter = self.waiting[id] = asyncio.get_running_loop().create_future()
+        await self.write(body)
+        return await waiter
+
+
+class SseClient(_OneStream, HttpClient):
+    async def open(self):
+        stream, inbox = await self.connect(), asyncio.get_running_loop().create_future()
+        stream.take = lambda data: self.take(data) if inbox.done() else inbox.set_result(data.strip())
+        stream.transport.write(self.head.replace(b"POST /mcp", b"GET /sse") + b"\r\n")
+        self.head = self.head.replace(b"/mcp", b"/" + await inbox, 1)
+        await super().open()
+
+    async def write(self, body):
+        await HttpClient.exchange(self, None, None, None, body)
+
+
+class StdioClient(_OneStream, Client, asyncio.SubprocessProtocol):
+    def connection_made(self, transport):
+        self.stdin, self._lines = transport.get_pipe_transport(0), _Lines()
+
+    def pipe_data_received(self, fd, data):
+        for line in self._lines.feed(data):
+            self.take(line)
+
+    async def write(self, body):
         self.stdin.write(body + b"\n")
-        if id is not None:
-            waiter = self.waiting[id] = asyncio.get_running_loop().create_future()
-            return await waiter
-        return None
 
     def close(self):
         self.stdin.close()
@@ -182,11 +274,23 @@ class StdioClient(Client, asyncio.SubprocessProtocol):
 class Timing:
     seconds: float = 0
     wrong: int = 0
+    cpu_seconds: float = 0
     latencies: list = field(default_factory=list)
 
     @property
     def rate(self):
         return len(self.latencies) / self.seconds
+
+    @property
+    def cpu_microseconds(self):
+        """For each correct reply."""
+        return self.cpu_seconds * 1e6 / len(self.latencies) if self.latencies else float("nan")
+
+    def add(self, other):
+        self.seconds += other.seconds
+        self.wrong += other.wrong
+        self.cpu_seconds += other.cpu_seconds
+        self.latencies += other.latencies
 
     def percentile(self, share):
         """In milliseconds."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from load import HttpClient, StdioClient
+from load import HttpClient, SseClient, StdioClient, timed
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "bridge/tests"))
@@ -46,9 +47,9 @@ def end(process):
 
 
 @contextlib.asynccontextmanager
-async def started(command, port, env=None):
+async def started(command, port, env=None, log=subprocess.DEVNULL):
     with subprocess.Popen(
-        list(map(str, command)), stdin=subprocess.PIPE, env={**os.environ, **(env or {})}, **QUIET
+        list(map(str, command)), stdin=subprocess.PIPE, env={**os.environ, **(env or {})}, **QUIET | {"stderr": log}
     ) as child:
         try:
             process = psutil.Process(child.pid)
@@ -62,6 +63,16 @@ async def started(command, port, env=None):
 async def http_server(era, env=None):
     async with started(server_command(era, port := free_port()), port, env):
         yield f"http://127.0.0.1:{port}/mcp"
+
+
+@contextlib.asynccontextmanager
+async def target(era, transport, env=None):
+    """A server's URL, or its command. A command gets `env` by way of the bridge."""
+    if transport == "stdio":
+        yield server_command(era)
+    else:
+        async with http_server(era, env) as url:
+            yield url.replace("/mcp", "/sse") if transport == "sse" else url
 
 
 class Bridge:
@@ -83,6 +94,17 @@ class Bridge:
     def megabytes(self):
         return sum(each.memory_info().rss for each in self._own_processes()) / 1e6
 
+    def peak_megabytes(self):
+        """Of the main process, and on Linux only."""
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    async def load(self, call, callers, seconds):
+        """`timed`, with the bridge's CPU time."""
+        before = self.cpu_seconds()
+        timing = await timed(call, callers, seconds)
+        timing.cpu_seconds = self.cpu_seconds() - before
+        return timing
+
 
 @contextlib.asynccontextmanager
 async def bridge(command, front, revision, env=None, **options):
@@ -90,9 +112,9 @@ async def bridge(command, front, revision, env=None, **options):
     async with contextlib.AsyncExitStack() as stack:
         env = {"ERABRIDGE_STATE_DIR": stack.enter_context(tempfile.TemporaryDirectory()), **(env or {})}
         port, began = free_port(), time.perf_counter()
-        if front == "http":
+        if front != "stdio":
             process = await stack.enter_async_context(started(command(port), port, env))
-            client = HttpClient(port, revision, **options)
+            client = (SseClient if front == "sse" else HttpClient)(port, revision, **options)
         else:
             transport, client = await asyncio.get_running_loop().subprocess_exec(
                 lambda: StdioClient(revision, **options),
@@ -114,10 +136,25 @@ def erabridge(front, target, *flags):
     server = [] if target is None else [target] if isinstance(target, str) else ["--", *target]
     return lambda port: [
         ERABRIDGE,
-        *(["serve", "--port", str(port)] if front == "http" else ["run"]),
+        *(["run"] if front == "stdio" else ["serve", "--port", str(port)]),
         *map(str, flags),
         *server,
     ]
+
+
+def verdict(is_met):
+    return "met" if is_met else "MISSED"
+
+
+@contextlib.contextmanager
+def report():
+    """Says what the figures in it were taken on, and how long that took."""
+    node = subprocess.run(["node", "--version"], capture_output=True, text=True, check=True).stdout.strip()
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {psutil.getloadavg()[0]:.1f}"
+    print(f"{machine}; Python {platform.python_version()}, Node {node}\n", flush=True)
+    began = time.perf_counter()
+    yield
+    print(f"This run took {time.perf_counter() - began:.0f} s.")
 
 
 def table(header, rows):
