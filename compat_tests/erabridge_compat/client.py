@@ -77,8 +77,7 @@ class Client:
         await self.wire.close()
 
     async def initialize(self) -> None:
-        hello = {"protocolVersion": self.revision, "capabilities": self.capabilities, "clientInfo": _INFO}
-        exchange = self.start("initialize", hello)
+        exchange = self.start("initialize", hello_from(self.revision, self.capabilities))
         self.greeting = result_of(await exchange)
         if type(self.wire) is HttpWire:
             if session := exchange.delivery.headers.get("Mcp-Session-Id"):
@@ -126,9 +125,8 @@ class Client:
             result = result_of(await self.start(method, {**(params or {}), **retry} if retry else params))
             if result.get("resultType") != "input_required":
                 if method == "tools/list":
-                    self.input_schemas |= {
-                        at(tool, "name"): at(tool, "inputSchema") for tool in result.get("tools", ())
-                    }
+                    tools = result["tools"] if isinstance(result.get("tools"), list) else ()
+                    self.input_schemas |= {str(at(tool, "name")): at(tool, "inputSchema") for tool in tools}
                 return result
             retry = {key: result[key] for key in ("requestState",) if key in result}
             retry["inputResponses"] = await self.answers_to(result.get("inputRequests") or {})
@@ -215,6 +213,10 @@ class Client:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def hello_from(revision: str, capabilities: Json | None = None) -> Json:
+    return {"protocolVersion": revision, "capabilities": capabilities or {}, "clientInfo": _INFO}
 
 
 def result_of(reply: Json) -> Json:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from erabridge_compat.subject import LISTS, CannotRunError, Subject, entries_of,
 from erabridge_compat.wires import WireError
 
 _WAIT = 300
+_LONGEST_SHOWN = 120
 _KINDS = {"tools": "tool", "prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
 _FIELDS_SINCE = {
     **dict.fromkeys(("title", "outputSchema", "_meta", "structuredContent"), "2025-06-18"),
@@ -41,18 +42,16 @@ async def compare(old: Subject, new: Subject) -> list[Difference]:
         await subject.find_revisions(newest_only=True)
     common = min(next(iter(subject.greetings)) for subject in (old, new))
     before, after = await _snapshot(old, common), await _snapshot(new, common)
+
+    def hide(text: str) -> str:
+        return new.hide_secrets(old.hide_secrets(text))
+
     found = []
     for kind, name in dict.fromkeys([*before, *after]):
         was, now = before.get((kind, name), _ABSENT), after.get((kind, name), _ABSENT)
-        if was is _ABSENT or now is _ABSENT:
-            found.append(
-                Difference(kind, name, "was added" if was is _ABSENT else "was removed", breaks=now is _ABSENT)
-            )
-        else:
-            found += [
-                Difference(kind, name, new.hide_secrets(old.hide_secrets(change)), breaks)
-                for change, breaks in _changes(kind, was, now)
-            ]
+        for path, earlier, later in _leaves((), was, now):
+            breaks = later is _ABSENT if not path and _ABSENT in (was, now) else _breaks(kind, path, earlier, later)
+            found.append(Difference(kind, hide(name), _in_words(path, earlier, later, hide), breaks))
     return found
 
 
@@ -70,7 +69,7 @@ async def _snapshot(subject: Subject, common: str) -> dict[tuple[str, str], Any]
             for number, call in enumerate(subject.calls, 1):
                 seen["call", f"{call.name} (#{number})"] = await _outcome(client, chain, call.params)
     except (WireError, ProtocolError, TimeoutError) as error:
-        raise CannotRunError(f"{subject.name}: {str(error) or 'it did not answer'}") from None
+        raise CannotRunError(subject.hide_secrets(f"{subject.name}: {str(error) or 'it did not answer'}")) from None
     declared = greeting.get("capabilities") or {}
     has_tasks = at(declared, "extensions", TASKS) is not None or "tasks" in declared
     capabilities = _known_to(common, codec.load(without_tasks(declared)) | ({"tasks": {}} if has_tasks else {}))
@@ -142,17 +141,15 @@ def _flattened(capabilities: Json) -> Iterator[tuple[str, Any]]:
                 yield f"{name}.{key}", member
 
 
-def _changes(kind: str, was: Any, now: Any) -> Iterator[tuple[str, bool]]:
-    for path, before, after in _leaves((), was, now):
-        words = (
-            "was added"
-            if before is _ABSENT
-            else "was removed"
-            if after is _ABSENT
-            else f"was {_shown(before)}, and is {_shown(after)}"
-        )
-        words += f": {_shown(after)}" if before is _ABSENT else ""
-        yield f"{'.'.join(path) or 'it'} {words}", _breaks(kind, path, before, after)
+def _in_words(path: tuple[str, ...], was: Any, now: Any, hide: Callable[[str], str]) -> str:
+    def shown(value: Any) -> str:
+        text = hide(json.dumps(value, ensure_ascii=False))
+        return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
+
+    place = hide(".".join(path)) or "it"
+    if was is _ABSENT:
+        return f"{place} was added: {shown(now)}" if path else "it was added"
+    return f"{place} was removed" if now is _ABSENT else f"{place} was {shown(was)}, and is {shown(now)}"
 
 
 def _leaves(path: tuple[str, ...], was: Any, now: Any) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
@@ -213,8 +210,3 @@ def _narrows(path: tuple[str, ...], was: Any, now: Any) -> bool:
     if keyword in _LOWER_BOUNDS + _UPPER_BOUNDS and isinstance(was, int | float) and isinstance(now, int | float):
         return now > was if keyword in _LOWER_BOUNDS else now < was
     return True
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else f"{text[:120]}…"

@@ -13,12 +13,13 @@ from typing import Any, Self, TypeVar
 
 import pytest
 
-from erabridge_compat.check.runner import Report, Result, check
+from erabridge_compat.check.reports import inert
+from erabridge_compat.check.runner import GONE, Report, Result, check
 from erabridge_compat.client import Answerer, Client
 from erabridge_compat.mock.http import MockHttp
 from erabridge_compat.mock.server import MockServer
 from erabridge_compat.protocol import Json
-from erabridge_compat.subject import Subject, entries_of, questions_for, target_from
+from erabridge_compat.subject import CannotRunError, Subject, entries_of, questions_for, target_from
 
 T = TypeVar("T")
 
@@ -82,12 +83,15 @@ class Kit:
 
     def _speaking(self, server: Any, revision: str) -> Subject:
         if not (subject := self._subject(server)).greetings:
-            self.wait(subject.find_revisions())
+            try:
+                self.wait(subject.find_revisions())
+            except CannotRunError as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
         return subject if revision in subject.greetings else pytest.skip(f"the server does not speak {revision}")
 
 
 class BlockingClient:
-    """Results are plain dicts, and an error is raised as ProtocolError. Questions are declined until `answer` is set."""
+    """Results are dicts, and an error is raised as ProtocolError. Questions are declined until `answer` is set."""
 
     def __init__(self, kit: Kit, client: Client) -> None:
         self._kit, self._client, self.revision = kit, client, client.revision
@@ -142,7 +146,9 @@ class CheckedCase:
         """Fail if a MUST has failed. A SHOULD, or a case whose id is `known`, is an expected failure."""
         result, case = self.result, self.result.case
         if result.status == "skipped":
-            pytest.skip(result.detail)
+            if result.detail == GONE:
+                pytest.fail(GONE, pytrace=False)
+            pytest.skip(inert(result.detail))
         if result.status == "failed":
             lines = [
                 f"{case.level}: {case.requirement} But {result.detail}.",
@@ -151,5 +157,5 @@ class CheckedCase:
                 case.source(result.revision),
             ]
             if case.level == "SHOULD" or case.id in known:
-                pytest.xfail(lines[0])
-            pytest.fail("\n".join(lines), pytrace=False)
+                pytest.xfail(inert(lines[0]))
+            pytest.fail("\n".join(map(inert, lines)), pytrace=False)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     meaning = "The MCP server under test: a URL, or a command"
-    parser.getgroup("erabridge").addoption("--mcp-server", help=meaning)
-    parser.addini("mcp_server", meaning)
+    parser.getgroup("erabridge").addoption("--erabridge-server", help=meaning)
+    parser.addini("erabridge_server", meaning)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -39,8 +39,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture(scope="session")
 def mcp_server(pytestconfig: pytest.Config) -> Any:
     """The server under test. Override it to give a URL, a command as a list, or a `Subject`."""
-    server = pytestconfig.getoption("mcp_server") or pytestconfig.getini("mcp_server")
-    return server or pytest.fail("Name the server with --mcp-server, or define the fixture mcp_server", pytrace=False)
+    server = pytestconfig.getoption("erabridge_server") or pytestconfig.getini("erabridge_server")
+    return server or pytest.fail("Name the server with --erabridge-server, or define mcp_server", pytrace=False)
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +55,7 @@ def _mcp_kit() -> Iterator["Kit"]:
 def mcp_client(
     request: pytest.FixtureRequest, _mcp_kit: "Kit", mcp_server: Any, mcp_revision: str
 ) -> Iterator["BlockingClient"]:
-    """A client of each revision in turn. Without the marker `mcp_bridged`, a revision that the server lacks is skipped."""
+    """A client of each revision in turn. Without the marker `mcp_bridged`, those that the server lacks are skipped."""
     with _mcp_kit.client(
         mcp_server, mcp_revision, bridged=bool(request.node.get_closest_marker("mcp_bridged"))
     ) as client:
@@ -64,7 +64,7 @@ def mcp_client(
 
 @pytest.fixture
 def mcp_mock(request: pytest.FixtureRequest, _mcp_kit: "Kit", mcp_revision: str, tmp_path: Any) -> Iterator["Mock"]:
-    """A strict server of each revision in turn, with `url` and `command`. The test fails if the client made a mistake."""
+    """A strict server of each revision in turn, with `url` and `command`. A client's mistake fails the test."""
     marker = request.node.get_closest_marker("mcp_faults")
     with _mcp_kit.mock(mcp_revision, marker.args if marker else (), tmp_path / "mcp-mock.jsonl") as mock:
         yield mock

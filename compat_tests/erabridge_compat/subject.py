@@ -9,12 +9,14 @@ import shlex
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from erabridge_adapters.revisions import LEGACY, MODERN
-from erabridge_compat.client import Answerer, Client
-from erabridge_compat.protocol import Json, ProtocolError, at
+from erabridge_compat.client import Answerer, Client, hello_from
+from erabridge_compat.protocol import Json, ProtocolError, at, rpc
 from erabridge_compat.wires import HttpWire, SseWire, StdioWire, Wire, WireError
 
 LISTS = {
@@ -24,9 +26,12 @@ LISTS = {
     "resourceTemplates": ("resources/templates/list", "uriTemplate"),
 }
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|APIKEY", re.IGNORECASE)
-_START_WAIT = 120
-_MOST_PAGES = 1000
+START_WAIT = 60
+
+_SECRET_NAME = re.compile(r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|[-_]KEY$|APIKEY", re.IGNORECASE)
+_SHORTEST_SECRET, _SHORTEST_KEY_IN_A_PATH = 6, 16
+_SILENCE_WAIT = 1.0
+_MOST_PAGES = 10_000
 
 
 class CannotRunError(Exception):
@@ -85,14 +90,20 @@ class Subject:
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         return os.path.basename(self.target[0])
 
-    @property
+    @cached_property
     def secrets(self) -> list[str]:
-        """What no report may show."""
-        headers = [value.rpartition(" ")[2] for value in (*self.headers.values(), *self.second_headers.values())]
-        variables = [value for name, value in (self.env or os.environ).items() if _SECRET_NAME.search(name)]
-        url = urlsplit(self.target if isinstance(self.target, str) else "")
-        in_url = [url.password or "", *(value for _, value in parse_qsl(url.query))]
-        return [secret for secret in (*headers, *variables, *in_url) if len(secret) >= 8]
+        """What no report may show, longest first."""
+        found = [value.rpartition(" ")[2] for value in (*self.headers.values(), *self.second_headers.values())]
+        named = list((self.env or os.environ).items())
+        if isinstance(self.target, str):
+            url = urlsplit(self.target)
+            found += [url.password or "", *(value for _, value in parse_qsl(url.query))]
+            found += [step for step in url.path.split("/") if len(step) >= _SHORTEST_KEY_IN_A_PATH]
+        else:
+            named += [pair for pair in pairwise(self.target) if pair[0].startswith("-") and "=" not in pair[0]]
+            named += [word.partition("=")[::2] for word in self.target]
+        found += [value for name, value in named if _SECRET_NAME.search(name)]
+        return sorted({secret for secret in found if len(secret) >= _SHORTEST_SECRET}, key=len, reverse=True)
 
     def hide_secrets(self, text: str) -> str:
         for secret in self.secrets:
@@ -103,7 +114,8 @@ class Subject:
         """The same server behind `erabridge run`. A URL and its headers may hold secrets, so they go by variables."""
         command = [sys.executable, "-P", "-m", "erabridge", "run"]
         if not isinstance(self.target, str):
-            return Subject([*command, "--", *self.target], env=self.env, cwd=self.cwd)
+            own = {name: value for name, value in os.environ.items() if name.startswith("ERABRIDGE_")}
+            return Subject([*command, "--", *self.target], env={**own, **(self.env or os.environ)}, cwd=self.cwd)
         headers = {f"ERABRIDGE_HEADER_{n}": f"{name}: {value}" for n, (name, value) in enumerate(self.headers.items())}
         return Subject([*command, "--from-env"], env={**os.environ, **headers, "ERABRIDGE_URL": self.target})
 
@@ -124,7 +136,7 @@ class Subject:
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[Client]:
         async with contextlib.AsyncExitStack() as stack:
-            async with asyncio.timeout(_START_WAIT):
+            async with asyncio.timeout(START_WAIT):
                 client = await stack.enter_async_context(
                     Client(self.wire(headers), revision, capabilities=capabilities, answer=answer)
                 )
@@ -132,68 +144,91 @@ class Subject:
 
     async def find_revisions(self, *, newest_only: bool = False) -> None:
         self.transport = HttpWire.name if isinstance(self.target, str) else StdioWire.name
-        causes = [await self._try_modern(revision) for revision in MODERN]
-        for transport in dict.fromkeys(
-            [self.transport, SseWire.name if isinstance(self.target, str) else self.transport]
-        ):
-            if self.greetings and (newest_only or transport != self.transport):
-                return
-            self.transport = transport
-            for revision in LEGACY:
-                agreed = [known for known in self.greetings if known in LEGACY]
-                if not agreed or (revision < min(agreed) and not newest_only):
-                    causes.append(await self._try_legacy(revision))
-                    if causes[-1] is not None and "version" not in causes[-1].lower():
-                        break
+        try:
+            for revision in MODERN:
+                await self._try_modern(revision)
+            cause = None if self.greetings and newest_only else await self._find_legacy(newest_only)
+            if not self.greetings and self.transport == HttpWire.name:
+                self.transport = SseWire.name
+                await self._find_legacy(newest_only)
+        except TimeoutError:
+            cause = f"it did not answer in {START_WAIT} s"
         if not self.greetings:
-            raise CannotRunError(f"{self.name} speaks no revision of MCP: {causes[len(MODERN)]}")
+            raise CannotRunError(self.hide_secrets(f"cannot speak MCP with {self.name}: {cause}"))
 
-    async def _try_modern(self, revision: str) -> str | None:
-        try:
-            async with self.client(revision) as client, asyncio.timeout(_START_WAIT):
-                probe, nudges = client.start("server/discover"), []
-                # A legacy server may stay silent, or be dying. Its answer to something that it knows shows which.
-                while not (await asyncio.wait([probe.reply], timeout=0.3))[0]:
-                    if any(nudge.reply.done() for nudge in nudges[:-1]):
-                        return "it is silent"
-                    nudges.append(
-                        client.start_message({"jsonrpc": "2.0", "id": f"nudge {len(nudges)}", "method": "ping"})
-                    )
-                offered = at(probe.reply.result(), "result", "supportedVersions")
+    async def _try_modern(self, revision: str) -> None:
+        with contextlib.suppress(WireError):
+            async with self.client(revision) as client, asyncio.timeout(START_WAIT):
+                discovery = await _discovery(client)
+                offered = at(discovery, "result", "supportedVersions")
                 if isinstance(offered, list) and revision in offered:
-                    self.greetings[revision] = probe.reply.result()["result"]
-                elif await _lists_as_modern(client):
+                    self.greetings[revision] = at(discovery, "result")
+                elif discovery is not None and await _lists_as_modern(client):
                     self.greetings[revision] = {"capabilities": {"tools": {}}}  # Modern, but without discovery.
-        except (WireError, TimeoutError) as error:
-            return str(error)
-        return None
 
-    async def _try_legacy(self, revision: str) -> str | None:
-        try:
-            async with self.client(revision) as client:
-                if (agreed := client.greeting.get("protocolVersion")) in LEGACY:
-                    self.greetings.setdefault(str(agreed), client.greeting)
-        except (WireError, ProtocolError, TimeoutError) as error:
-            return str(error) or "it did not answer"
-        return None
+    async def _find_legacy(self, newest_only: bool) -> str | None:
+        """Gives the cause of the last refusal."""
+        cause = None
+        for revision in LEGACY:
+            if agreed := [known for known in self.greetings if known in LEGACY]:
+                if newest_only:
+                    break
+                if revision >= min(agreed):
+                    continue
+            client = Client(self.wire(), revision, answer=decline)
+            try:
+                async with asyncio.timeout(START_WAIT), client:
+                    if (offered := str(client.greeting.get("protocolVersion"))) in LEGACY:
+                        self.greetings.setdefault(offered, client.greeting)
+                    cause = f"it offers the unknown revision {offered!r}"
+            except ProtocolError as error:
+                cause = str(error)
+                if "version" not in cause.lower():
+                    break
+            except WireError as error:
+                return f"{error}{_hint(client)}"
+        return cause
+
+
+def _hint(client: Client) -> str:
+    if isinstance(client.wire, StdioWire):
+        return "".join(f"; it said: {line}" for line in [line for line in client.wire.stderr if line][-1:])
+    is_refused = any(exchange.delivery.status in (401, 403) for exchange in client.exchanges.values())
+    return "; give a valid credential with --header" if is_refused else ""
+
+
+async def _discovery(client: Client) -> Json | None:
+    """The reply to `server/discover`, or None from a legacy server that stays silent.
+
+    A slow start looks like silence, so only an answer to `initialize` shows that no reply will come. The pings are for
+    a dying server, which exits only when it reads another line.
+    """
+    probe = client.start("server/discover").reply
+    if isinstance(client.wire, StdioWire) and not (await asyncio.wait([probe], timeout=0.3))[0]:
+        hello = client.start_message(rpc(id="hello", method="initialize", params=hello_from(next(iter(LEGACY))))).reply
+        while not (await asyncio.wait([probe], timeout=0.3))[0]:
+            if hello.done() and not hello.exception() and "result" in hello.result():
+                return probe.result() if (await asyncio.wait([probe], timeout=_SILENCE_WAIT))[0] else None
+            client.start_message(rpc(id=f"nudge {len(client.exchanges)}", method="ping"))
+    return await probe
 
 
 async def _lists_as_modern(client: Client) -> bool:
     listing = client.start("tools/list")
-    return bool(
-        (await asyncio.wait([listing.reply], timeout=1))[0] and at(listing.reply.result(), "result", "resultType")
-    )
+    await asyncio.wait([listing.reply], timeout=_SILENCE_WAIT)
+    return listing.reply.done() and at(listing.reply.result(), "result", "resultType") is not None
 
 
 async def entries_of(client: Client, kind: str) -> list[Any]:
     """All pages of one of the `LISTS`."""
-    entries, cursors = list[Any](), list[Any]()
+    entries, cursors, params = list[Any](), set[str](), None
     while len(cursors) < _MOST_PAGES:
-        page = await client.request(LISTS[kind][0], {"cursor": cursors[-1]} if cursors else None)
+        page = await client.request(LISTS[kind][0], params)
         entries += page[kind] if isinstance(page.get(kind), list) else ()
-        if (cursor := page.get("nextCursor")) is None or cursor in cursors:
+        if (cursor := page.get("nextCursor")) is None or repr(cursor) in cursors:
             break
-        cursors.append(cursor)
+        cursors.add(repr(cursor))
+        params = {"cursor": cursor}
     return entries
 
 

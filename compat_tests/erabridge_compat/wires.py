@@ -52,7 +52,7 @@ class Wire:
     def _heard(self, data: str | bytes, delivery: Delivery | None = None) -> bool:
         try:
             value = json.loads(data)
-        except ValueError:
+        except (ValueError, RecursionError):
             return False
         messages = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, dict)]
         for message in messages:

@@ -1,7 +1,9 @@
 """`erabridge check` and `erabridge diff`."""
 
 import asyncio
+import io
 import json
+import sys
 from collections.abc import Coroutine, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,7 +20,7 @@ from erabridge.files import read_text
 from erabridge.options import Options, StartError
 from erabridge.redaction import printable
 from erabridge_compat import diff as comparison
-from erabridge_compat.check import reports, runner, terminal
+from erabridge_compat.check import page, reports, runner, terminal
 from erabridge_compat.check.cases import CASES
 from erabridge_compat.protocol import at
 from erabridge_compat.subject import CannotRunError, NamedCall, Subject, target_from
@@ -40,10 +42,7 @@ class Outputs:
 def named_calls(file: str | None, **by_expectation: list[str] | None) -> list[NamedCall]:
     entries: list[Any] = []
     if file is not None:
-        try:
-            listed = jsonc.parse(read_text(file)).value
-        except ValueError as error:
-            raise StartError(f"{file}: {error}") from None
+        listed = _parsed(file, read_text(file))
         entries += listed if isinstance(listed, list) else [listed]
     for expect, pairs in by_expectation.items():
         for name, _, arguments in (pair.partition(PAIR) for pair in pairs or ()):
@@ -85,11 +84,14 @@ def check(subject: Subject, outputs: Outputs, baseline: str | None, write_baseli
         _write(baseline, "\n".join([_BASELINE_HEADING, *(f"{id} {revision}" for id, revision in known), ""]))
     report.excuse(known)
     _write(outputs.junit, reports.as_junit(report))
-    _write(outputs.html, reports.as_html(report))
+    _write(outputs.html, page.as_html(report))
     if outputs.as_json:
         print(json.dumps(reports.as_json(report)))
     else:
+        _escape_what_stdout_lacks()
         terminal.show(report, Console())
+    if not report.has_failed and not report.is_complete:
+        raise StartError(runner.GONE)
     raise typer.Exit(report.has_failed)
 
 
@@ -100,6 +102,7 @@ def diff(given: Given, old: str, new: str, calls: Sequence[NamedCall], as_json: 
     if as_json:
         print(json.dumps({"format": 1, "same": not differences, "differences": list(map(asdict, differences))}))
     else:
+        _escape_what_stdout_lacks()
         for each in sorted(differences, key=lambda each: not each.breaks):
             print(printable(f"{'BREAKING' if each.breaks else 'safe':9} {each.kind} {each.name}: {each.change}"))
         breaking = sum(each.breaks for each in differences)
@@ -122,6 +125,12 @@ async def _check_with_progress(subject: Subject) -> runner.Report:
         )
 
 
+def _escape_what_stdout_lacks() -> None:
+    """A pipe on Windows has a narrow encoding, and a server's words may be in any script."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def _run(work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
@@ -129,12 +138,21 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
         raise StartError(str(error)) from None
 
 
+def _parsed(path: str, text: str) -> Any:
+    try:
+        return jsonc.parse(text).value
+    except ValueError as error:
+        raise StartError(f"{path}: {error}") from None
+
+
 def _read_baseline(path: str) -> list[tuple[str, str | None]]:
     """Lines of cases, or else the report that `--json` printed."""
     text = read_text(path)
     if text.lstrip().startswith("{"):
-        results = at(checked(lambda: jsonc.parse(text).value), "results") or ()
-        return [(at(each, "id"), at(each, "revision")) for each in results if at(each, "status") in ("failed", "known")]
+        if not isinstance(results := at(_parsed(path, text), "results"), list):
+            raise StartError(f"{path} is not a report that check --json printed")
+        failed = [each for each in results if at(each, "status") in ("failed", "known")]
+        return [(str(at(each, "id")), str(at(each, "revision"))) for each in failed]
     revisions, known = {case.id: case.revisions for case in CASES}, list[tuple[str, str | None]]()
     for number, line in enumerate(text.splitlines(), 1):
         if words := line.partition("#")[0].lower().split():

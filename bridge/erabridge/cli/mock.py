@@ -1,7 +1,6 @@
 """`erabridge mock`."""
 
 import asyncio
-import difflib
 import sys
 from collections.abc import Sequence
 
@@ -23,14 +22,11 @@ def print_faults() -> None:
 
 def mock(revision: str | None, port: int | None, sse: bool, tokens: Sequence[str], faults: Sequence[str]) -> None:
     chosen = checked(lambda: revisions.named(revision or revisions.NEWEST_MODERN.name))
-    for fault in set(faults) - FAULTS.keys():
-        near = "".join(f"did you mean {name}? " for name in difflib.get_close_matches(fault, FAULTS, 1))
-        raise StartError(f"unknown fault {fault!r}; {near}--list-faults names them all")
     if (sse or tokens) and port is None:
         raise StartError("--sse and --token need --port")
     if sse and chosen.era == "modern":
         raise StartError(f"{chosen.name} has no HTTP+SSE")
-    server = MockServer(chosen.name, faults=faults)
+    server = checked(lambda: MockServer(chosen.name, faults=faults))
     asyncio.run(serve_stdio(server) if port is None else _serve_http(server, port, sse, tokens))
     raise typer.Exit(bool(server.mistakes))
 

@@ -9,27 +9,29 @@ from typing import Any, Literal, NoReturn
 from erabridge_adapters.revisions import BY_NAME
 from erabridge_compat.client import Client, Exchange
 from erabridge_compat.protocol import TASKS, Json, ProtocolError, at, is_modern
-from erabridge_compat.subject import NamedCall, Subject, entries_of, offers, questions_for
-from erabridge_compat.wires import Delivery, WireError
+from erabridge_compat.subject import START_WAIT, NamedCall, Subject, entries_of, offers, questions_for
+from erabridge_compat.wires import Delivery, HttpWire, StdioWire, WireError
 
 Level = Literal["MUST", "SHOULD"]
 SPECIFICATION = "https://modelcontextprotocol.io/specification"
 
-_STRAGGLER_WAIT = 0.25
-_LIVENESS_WAIT = 3.0
+_STRAGGLER_WAIT, _REPLY_WAIT, _LIVENESS_WAIT = 0.25, 3.0, 3.0
 
 
 class FailedError(Exception):
-    pass
+    def __init__(self, words: str, evidence: Any = None) -> None:
+        super().__init__(words)
+        self.evidence = evidence
+        """The part of an earlier reply that is at fault. It is shown in place of the exchange."""
 
 
 class SkippedError(Exception):
     pass
 
 
-def require(condition: object, otherwise: str) -> None:
+def require(condition: object, otherwise: str, evidence: Any = None) -> None:
     if not condition:
-        raise FailedError(otherwise)
+        raise FailedError(otherwise, evidence)
 
 
 def skip(reason: str) -> NoReturn:
@@ -58,7 +60,12 @@ class Bench:
         self.lasting, self.passing = contextlib.AsyncExitStack(), contextlib.AsyncExitStack()
         self.patience = 15.0
         self.is_running = False
-        self._lists: dict[str, list[Any]] = {}
+        self.has_gone = False
+        """Whether it has stopped, and could not be started again."""
+        self._answers_ping = False
+        self._input_schemas: Json = {}
+        self._provoked: set[str] = set()
+        self._lists: dict[str, list[Any] | str] = {}
         self._calls: dict[str, Exchange] = {}
 
     @property
@@ -69,28 +76,41 @@ class Bench:
     @property
     def harmless(self) -> str:
         """A method that the server has, and that changes nothing."""
-        return (
-            "server/discover"
-            if self.is_modern and "supportedVersions" in self.greeting
-            else "tools/list"
-            if offers(self.greeting, "tools")
-            else "ping"
-        )
+        if self.is_modern:
+            return "server/discover" if "supportedVersions" in self.greeting else "tools/list"
+        return "ping" if self._answers_ping or not offers(self.greeting, "tools") else "tools/list"
 
     async def restart(self) -> None:
-        await self.lasting.aclose()
+        await self.stop()
         self.client = await self.lasting.enter_async_context(self.subject.client(self.revision))
+        self.client.input_schemas = self._input_schemas
         self.clients.append(self.client)
-        self.is_running = True
         if self.is_modern:
-            await asyncio.wait([self.client.start(self.harmless).reply], timeout=120)  # Its start is no case's time.
+            await asyncio.wait_for(self.client.start(self.harmless), START_WAIT)  # Its start is no case's time.
+        elif len(self.clients) == 1:
+            ping = self.client.start("ping").reply
+            await asyncio.wait([ping], timeout=_REPLY_WAIT)
+            self._answers_ping = ping.done() and not ping.exception() and "result" in ping.result()
+            if ping.done() and ping.exception():
+                return await self.restart()
+        self.is_running = True
+        return None
+
+    async def stop(self) -> None:
+        self.is_running = False
+        await self.lasting.aclose()
+
+    async def make_room(self) -> None:
+        """Before a second connection: some servers cannot run twice."""
+        if self.subject.transport == StdioWire.name:
+            await self.stop()
 
     async def another(self, capabilities: Json | None = None, **options: Any) -> Client:
         """A second connection, until the case ends."""
         self.clients.append(
             await self.passing.enter_async_context(self.subject.client(self.revision, capabilities, **options))
         )
-        self.clients[-1].input_schemas = self.client.input_schemas
+        self.clients[-1].input_schemas = self._input_schemas
         return self.clients[-1]
 
     async def askable(self, **options: Any) -> Client:
@@ -108,37 +128,49 @@ class Bench:
                 return all(reply.exception() is None for reply in done)
         return False
 
-    async def provoke(self, message: Any, headers: dict[str, str] | None = None) -> tuple[Json | None, Delivery]:
-        """Send what a server may leave unanswered. Once a later request has its reply, this one's is not waited for long."""
+    async def provoke(
+        self, message: Any, headers: dict[str, str] | None = None, patience: float = _STRAGGLER_WAIT
+    ) -> tuple[Json | None, Delivery]:
+        """Send what a server may leave unanswered. The patience counts from when a later request has its reply."""
         client, delivery, seen = self.client, Delivery(), len(self.client.received)
+        own_ids = {str(at(each, "id")) for each in (message if isinstance(message, list) else [message])}
+        earlier_ids = self._provoked - own_ids - {"None"}
+        self._provoked |= own_ids
 
-        def replies() -> list[Json]:
-            others = [each for each in client.received[seen:] if "method" not in each]
-            return [
-                each for each in others if not isinstance(id := each.get("id"), int | str) or id not in client.exchanges
-            ]
+        def is_its_reply(heard: Json) -> bool:
+            id = heard.get("id")
+            is_anothers = isinstance(id, int | str) and (id in client.exchanges or str(id) in earlier_ids)
+            return "jsonrpc" in heard and "method" not in heard and not is_anothers
+
+        def reply() -> Json | None:
+            return next(filter(is_its_reply, client.received[seen:]), None)
 
         sending = asyncio.create_task(client.send(message, headers, delivery))
-        await asyncio.wait([sending], timeout=4 * _STRAGGLER_WAIT)
+        await asyncio.wait([sending], timeout=_REPLY_WAIT)
+        is_over = sending.done() and delivery.status is not None and self.subject.transport == HttpWire.name
         with contextlib.suppress(TimeoutError, WireError):
-            if not replies() and (delivery.status or 0) < 400 and await self.is_alive():
-                await asyncio.wait_for(client.wait_until(replies), _STRAGGLER_WAIT)
+            if not reply() and not is_over and (delivery.status or 0) < 400 and await self.is_alive():
+                await asyncio.wait_for(client.wait_until(reply), patience)
         sending.cancel()
         await asyncio.gather(sending, return_exceptions=True)
-        return next(iter(replies()), None), delivery
+        return reply(), delivery
 
-    async def probe(self, method: str, params: Json | None = None) -> tuple[Json | None, Delivery]:
-        return await self.provoke(self.client.message(method, params, id=f"probe {len(self.client.transcript)}"))
+    async def probe(self, method: str, params: Json | None = None, id: Any = None) -> tuple[Json | None, Delivery]:
+        """Send a well-formed request."""
+        message = self.client.message(method, params, f"probe {len(self.client.transcript)}" if id is None else id)
+        return await self.provoke(message, patience=_REPLY_WAIT)
 
     async def listed(self, kind: str) -> list[Any]:
         if not offers(self.greeting, kind):
             skip(f"the server has no {kind}")
         if kind not in self._lists:
+            self._lists[kind] = "no answer came"  # It stays if the wait is cut short, so that no other case waits too.
             try:
                 self._lists[kind] = await entries_of(self.client, kind)
             except ProtocolError as error:
-                skip(f"the {kind} cannot be listed: {error}")
-        return self._lists[kind]
+                self._lists[kind] = str(error)
+        entries = self._lists[kind]
+        return entries if isinstance(entries, list) else skip(f"the {kind} cannot be listed: {entries}")
 
     async def schemas(self) -> list[tuple[str, Any]]:
         keys = ("inputSchema", "outputSchema")
@@ -164,7 +196,9 @@ class Bench:
                 self._calls[key] = self.client.start(
                     "tools/call", {**call.params, "_meta": {"progressToken": f"call {number}"}}
                 )
-            await self._calls[key]
+                await self._calls[key]
+            elif not self._calls[key].reply.done() or self._calls[key].reply.exception():
+                skip(f"the call of {call.name!r} did not finish")
         return list(self._calls.values())
 
 

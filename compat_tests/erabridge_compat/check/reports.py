@@ -1,9 +1,8 @@
-"""A report as JSON, as JUnit XML, and as one HTML page."""
+"""What the reports share, and a report as JSON and as JUnit XML."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
-from html import escape
 from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -15,18 +14,7 @@ from erabridge_compat.protocol import Json
 
 FORMAT = 1
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_STYLE = """
-:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
-body { max-width: 62rem; margin: 0 auto; padding: 1rem; overflow-wrap: anywhere }
-.scroll { overflow-x: auto } table { border-collapse: collapse; width: 100% }
-th, td { padding: .3rem .5rem; border-bottom: 1px solid #8884; text-align: left; vertical-align: top; overflow-wrap: normal }
-thead th, td[class] { white-space: nowrap } th[colspan] { background: #8882 } small { display: block; opacity: .75 }
-pre { white-space: pre-wrap; background: #8882; padding: .6rem; font-size: .85em } a { color: inherit }
-.passed { color: light-dark(#116329, #56d364) } .failed { color: light-dark(#b3101e, #ff7b72); font-weight: 600 }
-.known { color: light-dark(#7d4e00, #e3b341) } .skipped { opacity: .6 }
-@media (max-width: 40rem) { :root { font-size: 13px } th, td { padding: .3rem .25rem } .matrix small { display: none } thead th { white-space: normal } }
-"""
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def inert(text: str) -> str:
@@ -82,7 +70,7 @@ def as_json(report: Report) -> Json:
     items = [item._asdict() for item in checklist(report)]
     return {
         **about,
-        "ok": not report.has_failed,
+        "ok": report.is_complete and not report.has_failed,
         "results": results,
         "compatibility": report.compatibility,
         "checklist": items,
@@ -112,54 +100,3 @@ def as_junit(report: Report) -> str:
         counts = {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped"}
         suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
     return tostring(suites, encoding="unicode", xml_declaration=False)
-
-
-def as_html(report: Report) -> str:
-    def text(words: str) -> str:
-        return escape(inert(words))
-
-    def table(header: Iterable[str], rows: Iterable[str], kind: str = "") -> str:
-        cells = "".join(f"<th>{text(cell)}</th>" for cell in header)
-        return f'<div class="scroll {kind}"><table><thead><tr>{cells}</tr></thead>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
-
-    def cell(result: Result | None) -> str:
-        if result is None:
-            return "<td></td>"
-        word = f'<a href="#{result.case.id}">failed</a>' if result.status == "failed" else result.status
-        return f'<td class="{result.status}" title="{text(result.detail)}">{word}</td>'
-
-    rows = []
-    for group, cases in groupby(matrix(report).items(), lambda row: row[0].group):
-        rows.append(f'<th colspan="{len(report.greetings) + 2}">{group}</th>')
-        for case, row in cases:
-            name = f'<td><a href="{case.source(next(iter(row)))}">{case.id}</a><small>{text(case.requirement)}</small></td>'
-            rows.append(
-                f'{name}<td class="level">{case.level}</td>' + "".join(cell(row.get(each)) for each in report.greetings)
-            )
-    findings = [
-        f'<h3 id="{result.case.id}">{result.case.level}: {result.case.id}</h3><p>{text(result.case.requirement)} '
-        f"In {', '.join(revisions)}: {text(result.detail)}.</p>"
-        + (f"<pre>{'<br>'.join(map(text, result.exchange))}</pre>" if result.exchange else "")
-        + f"<p><b>Fix:</b> {text(result.case.fix)}</p>"
-        for result, revisions in failures(report)
-    ]
-    clients = (
-        f'<td class="level">{name}</td><td>{text(way["direct"])}</td><td>{text(way["bridged"])}</td>'
-        for name, way in report.compatibility.items()
-    )
-    items = (
-        f"<td>{text(item.title)}<small>{text(item.note)}</small></td><td>{item.state}</td>"
-        for item in checklist(report)
-    )
-    return "\n".join(
-        [
-            '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">',
-            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-            f"<title>erabridge check: {text(report.server)}</title><style>{_STYLE}</style>",
-            f"<h1>{text(report.server)}</h1><p>Over {report.transport}: {summary(report)}.</p>",
-            f"<h2>Compatibility</h2>{table(['client', 'direct', 'through erabridge'], clients)}",
-            f"<h2>Cases</h2>{table(['case', 'level', *report.greetings], rows, 'matrix')}",
-            *(["<h2>Failures</h2>", *findings] if findings else []),
-            f"<h2>Migration checklist</h2>{table(['item', 'state'], items)}</html>",
-        ]
-    )

@@ -16,6 +16,8 @@ from erabridge_compat.wires import StdioWire, WireError
 
 Status = Literal["passed", "failed", "skipped", "known"]
 
+GONE = "the server has gone, and did not come back"
+
 _CALL_WAIT = 120
 _MOST_SHOWN, _LONGEST_SHOWN = 6, 400
 
@@ -40,6 +42,7 @@ class Report:
     """For each client revision, how it fares `direct` and `bridged`."""
     questions: set[str] = field(default_factory=set)
     """The methods by which the server was seen to ask."""
+    is_complete: bool = True
 
     @property
     def has_failed(self) -> bool:
@@ -66,7 +69,7 @@ async def check(
     newest = next(iter(subject.greetings.values()))
     info = at(newest, "serverInfo") or at(newest, "_meta", "io.modelcontextprotocol/serverInfo")
     name = f"{at(info, 'name')} {at(info, 'version') or ''}".strip() if at(info, "name") else subject.name
-    report = Report(subject.hide_secrets(name), subject.transport, subject.greetings)
+    report = Report(_cut(subject, name), subject.transport, subject.greetings)
     for revision in subject.greetings:
         bench = Bench(subject, revision)
         async with bench.lasting:
@@ -74,11 +77,12 @@ async def check(
                 report.results.append(await run_case(case, bench))
                 on_result(report.results[-1])
         report.questions |= _questions_heard(bench)
+        report.is_complete &= not bench.has_gone
     through = await _through(bridged) if bridged else dict.fromkeys(BY_NAME, "not tried")
     for revision in BY_NAME:
         report.compatibility[revision] = {
             "direct": _direct(subject, revision),
-            "bridged": subject.hide_secrets(through[revision]),
+            "bridged": _cut(subject, through[revision]),
         }
     return report
 
@@ -87,46 +91,51 @@ async def run_case(case: Case, bench: Bench) -> Result:
     began, is_stdio = time.monotonic(), bench.subject.transport == StdioWire.name
     if case.transport is not None and (case.transport == "stdio") != is_stdio:
         return Result(case, bench.revision, "skipped", f"it is about {case.transport}")
-    marks = [len(client.transcript) for client in bench.clients]
-    result = Result(case, bench.revision, "passed")
-    try:
-        if not bench.is_running:
+    if not bench.is_running and not bench.has_gone:
+        try:
             await bench.restart()
-            marks += [len(bench.client.transcript)]
-        async with bench.passing, asyncio.timeout(_CALL_WAIT if bench.subject.calls else bench.patience):
-            await case.run(bench)
-    except SkippedError as reason:
-        result.status, result.detail = "skipped", str(reason)
-    except (FailedError, ProtocolError, WireError, TimeoutError) as error:
-        result.status, result.detail = "failed", str(error) or "the server did not answer in time"
-    except (TypeError, KeyError, AttributeError, ValueError, RecursionError) as error:
-        result.status, result.detail = "failed", f"the server's reply is malformed ({type(error).__name__})"
-    exchange = [
-        entry
-        for client, mark in zip(bench.clients, [*marks, *[0] * len(bench.clients)], strict=False)
-        for entry in client.transcript[mark:]
-    ]
+        except (ProtocolError, WireError, TimeoutError):
+            bench.has_gone = True
+    if bench.has_gone:
+        return Result(case, bench.revision, "skipped", GONE)
+    marks = {client: len(client.transcript) for client in bench.clients}
+    status, detail, evidence = await _verdict(case, bench)
+    exchange = [entry for client in bench.clients for entry in client.transcript[marks.get(client, 0) :]]
     if exchange and bench.is_running and not await bench.is_alive():
         bench.is_running = False
-        result.status, result.detail = (
-            "failed",
-            f"{bench.client.ending or 'the server stopped answering'}, and was started again",
-        )
-    if result.status == "failed":
-        result.exchange = [_shown(bench.subject, *entry) for entry in exchange if not _is_liveness(entry[1])][
-            :_MOST_SHOWN
-        ]
-    result.detail, result.seconds = bench.subject.hide_secrets(result.detail), time.monotonic() - began
+        status, detail = "failed", bench.client.ending or "the server stopped answering"
+    result = Result(case, bench.revision, status, _cut(bench.subject, detail), seconds=time.monotonic() - began)
+    if status == "failed":
+        relevant = [entry for entry in exchange if not str(at(entry[1], "id")).startswith("alive ")]
+        shown = relevant[-_MOST_SHOWN:] if evidence is None else [("received", evidence)]
+        result.exchange = [_shown(bench.subject, *entry) for entry in shown]
     return result
 
 
-def _is_liveness(message: object) -> bool:
-    return str(at(message, "id")).startswith("alive ")
+async def _verdict(case: Case, bench: Bench) -> tuple[Status, str, object]:
+    try:
+        async with bench.passing, asyncio.timeout(_CALL_WAIT if bench.subject.calls else bench.patience):
+            await case.run(bench)
+    except SkippedError as reason:
+        return "skipped", str(reason), None
+    except FailedError as failure:
+        return "failed", str(failure), failure.evidence
+    except (ProtocolError, WireError, TimeoutError) as error:
+        return "failed", str(error) or "the server did not answer in time", None
+    except (TypeError, KeyError, AttributeError, ValueError, RecursionError) as error:
+        return "failed", f"the server's reply is malformed ({type(error).__name__})", None
+    return "passed", "", None
+
+
+def _cut(subject: Subject, text: str) -> str:
+    """Secrets are hidden first, since half of one would not be found."""
+    text = subject.hide_secrets(text)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
 
 
 def _shown(subject: Subject, direction: str, message: object) -> str:
-    text = subject.hide_secrets(message.decode(errors="replace") if isinstance(message, bytes) else json.dumps(message))
-    return f"{'-->' if direction == 'sent' else '<--'} {text[:_LONGEST_SHOWN]}{'…' * (len(text) > _LONGEST_SHOWN)}"
+    text = message.decode(errors="replace") if isinstance(message, bytes) else json.dumps(message)
+    return f"{'-->' if direction == 'sent' else '<--'} {_cut(subject, text)}"
 
 
 def _questions_heard(bench: Bench) -> set[str]:
@@ -150,7 +159,7 @@ async def _through(bridged: Subject) -> dict[str, str]:
                 if offers(client.greeting or await client.request("server/discover"), "tools"):
                     await entries_of(client, "tools")
         except (ProtocolError, WireError, TimeoutError) as error:
-            return f"fails: {error}"
+            return f"fails: {str(error) or 'it did not answer'}"
         return "works"
 
     at_once = dict(zip(BY_NAME, await asyncio.gather(*map(attempt, BY_NAME)), strict=True))

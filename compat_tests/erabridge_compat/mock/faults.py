@@ -207,7 +207,8 @@ FAULTS = {
     "ignores-declines": Fault(
         "runs `delete` though the user declines", _on_call("delete"), lambda moment: moment.result.pop("isError", None)
     ),
-    "shares-sessions": Fault("lets one caller use another's session"),
+    "shares-sessions": Fault("lets one caller use another's session or requestState"),
+    "shares-tasks": Fault("lets one caller read another's task"),
     "bad-extension-name": Fault(
         "offers an extension without a prefix",
         _on("server/discover"),
@@ -226,8 +227,8 @@ FAULTS = {
     ),
     "unasked-tasks": Fault(
         "returns a task to a client without the extension",
-        _on_call("job"),
-        lambda moment: moment.code and moment.succeed(resultType="task", taskId="t"),
+        lambda moment: _on_call("job")(moment) and moment.code,
+        lambda moment: moment.succeed(resultType="task", taskId="t"),
     ),
     "slow-list": Fault(
         "takes seconds to list its tools",

@@ -23,6 +23,7 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 class MockHttp:
     def __init__(self, server: MockServer, *, sse: bool = False, tokens: Collection[str] = ()) -> None:
         self._server, self._sse, self._tokens = server, sse, tokens
+        server.has_callers = bool(tokens)
         self._sessions: dict[str, tuple[Session, asyncio.Queue[Any]]] = {}
         self._modern_session = Session(lambda message: None)
         self._running: set[asyncio.Task[Any]] = set()

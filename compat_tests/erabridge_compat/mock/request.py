@@ -55,6 +55,11 @@ class Request:
     def capabilities(self) -> Json:
         return self.meta.get(PREFIX + "clientCapabilities") or at(self.session.hello, "capabilities") or {}
 
+    @property
+    def caller(self) -> str | None:
+        """The credential, where the server asks for one."""
+        return at(self.headers, "authorization") if self.server.has_callers else None
+
     def progress(self, done: int, total: int, message: str) -> None:
         if (token := self.meta.get("progressToken")) is not None and self.task is None:
             params = {"progressToken": token, "progress": done, "total": total}
@@ -114,6 +119,10 @@ class Request:
             rounds: list[list[Json]] = json.loads(self.params.get("requestState", "[]"))
         except (ValueError, TypeError):
             raise self.server.mistake(-32602, "requestState must be echoed exactly") from None
+        holders = self.server.state_holders
+        is_anothers = "requestState" in self.params and (self.caller, self.params["requestState"]) not in holders
+        if self.caller and is_anothers and "shares-sessions" not in self.server.faults:
+            raise ProtocolError(-32602, "This requestState is another caller's")
         keys = [f"{self._round}-{index}" for index in range(len(questions))]
         responses = self.params.get("inputResponses") or {}
         if self._round < len(rounds):
@@ -124,4 +133,5 @@ class Request:
             self._round += 1
             return self._answered[-1]
         asked = {"inputRequests": dict(zip(keys, questions, strict=True))} if questions else {}
-        raise InputRequiredError({"resultType": "input_required", "requestState": json.dumps(self._answered), **asked})
+        holders.add((self.caller, state := json.dumps(self._answered)))
+        raise InputRequiredError({"resultType": "input_required", "requestState": state, **asked})

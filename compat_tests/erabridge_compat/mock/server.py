@@ -1,6 +1,7 @@
 """The mock server's rules, whatever its transport."""
 
 import asyncio
+import difflib
 import json
 import os
 import sys
@@ -19,7 +20,13 @@ _CACHEABLE = ("server/discover", "resources/read")
 
 class MockServer:
     def __init__(self, revision: str, record: str | None = None, faults: Collection[str] = ()) -> None:
+        for fault in set(faults) - FAULTS.keys():
+            near = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(fault, FAULTS, 1))
+            raise ValueError(f"unknown fault {fault!r}{near}")
         self.faults = faults
+        self.has_callers = False
+        self.state_holders: set[tuple[str | None, str]] = set()
+        """Each `requestState` that was given out, with its caller."""
         self.revision = revision
         self.sessions: set[Session] = set()
         self.listens: list[Request] = []

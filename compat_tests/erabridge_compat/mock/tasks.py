@@ -26,6 +26,11 @@ class Task:
         self._has_reader = asyncio.Event()
         self._work = asyncio.create_task(self._run(work))
 
+    def is_for(self, request: Request) -> bool:
+        if not self._modern:
+            return self.request.session is request.session
+        return self.request.caller == request.caller or "shares-tasks" in request.server.faults
+
     def describe(self) -> Json:
         task = {"taskId": self.id, "status": self.status, "createdAt": self._created, "lastUpdatedAt": self._updated}
         if not self._modern:
@@ -111,7 +116,7 @@ class Tasks(dict[str, Task]):
         if request.method == "tasks/list":
             return {"tasks": [task.describe() for task in self.values() if task.request.session is request.session]}
         task = self.get(str(request.params.get("taskId")))
-        if task is None or (not is_modern(request.revision) and task.request.session is not request.session):
+        if task is None or not task.is_for(request):
             raise ProtocolError(-32602, "Unknown task")
         return await task.serve(request)
 

@@ -1,27 +1,29 @@
+import asyncio
 import re
 from urllib.parse import urlsplit
 
-from erabridge_compat.check.case import HTTP_PAGE, Bench, case, gist, require, skip
+from erabridge_compat.check.case import HTTP_PAGE, MODERN, Bench, case, gist, require, skip
+from erabridge_compat.check.cases.extensions import TASKS_PAGE
 from erabridge_compat.check.cases.statelessness import first_handle
+from erabridge_compat.client import Client
 from erabridge_compat.protocol import Json, ProtocolError, at
 from erabridge_compat.subject import decline, questions_for
 from erabridge_compat.wires import Delivery, HttpWire
 
 _PAGE = "basic/authorization"
-_SECURITY = "https://modelcontextprotocol.io/docs/tutorials/security/security_best_practices"
+_SECURITY = "https://modelcontextprotocol.io/docs/2025-11-25/tutorials/security/security_best_practices"
 _SINCE = "2025-03-26"
 
 
 async def _knock(bench: Bench, value: str) -> Delivery:
-    """The first refusal of a harmless request, with each of the user's headers replaced by `value`."""
-    if not bench.subject.headers:
-        skip("no credential was given with --header")
+    """The first refusal of a harmless request, whose Authorization header is `value`."""
+    names = [name for name in bench.subject.headers if name.lower() == "authorization"]
+    if not names:
+        skip("no Authorization was given with --header")  # Other schemes are the server's own affair.
     absent = {"name": "erabridge-check-no-such-tool", "arguments": {}}
     for message in (bench.client.message(bench.harmless), bench.client.message("tools/call", absent)):
-        if (delivery := await bench.client.send(message, dict.fromkeys(bench.subject.headers, value))).status in (
-            401,
-            403,
-        ):
+        delivery = await bench.client.send(message, dict.fromkeys(names, value))
+        if delivery.status in (401, 403):
             break
     return delivery
 
@@ -93,8 +95,10 @@ async def origin(bench: Bench) -> None:
 async def denied_tools(bench: Bench) -> None:
     """A tool that this caller may not use is refused."""
     for call in await bench.named_calls("denied"):
-        reply, delivery = await bench.probe("tools/call", call.params)
-        is_refused = (delivery.status or 0) >= 400 or at(reply, "error") or at(reply, "result", "isError")
+        exchange = bench.client.start("tools/call", call.params)
+        await asyncio.wait([exchange.reply])
+        reply = None if exchange.delivery.status in (401, 403) else exchange.reply.result()
+        is_refused = reply is None or at(reply, "error") or at(reply, "result", "isError")
         require(is_refused, f"{call.name!r} got {gist(reply)}")
 
 
@@ -104,7 +108,9 @@ async def denied_tools(bench: Bench) -> None:
 async def denied_resources(bench: Bench) -> None:
     """A resource that this caller may not read is refused."""
     for uri in bench.subject.denied_resources or skip("no resource was named with --denied-resource"):
-        require("error" in await bench.client.start("resources/read", {"uri": uri}), f"{uri} was read")
+        exchange = bench.client.start("resources/read", {"uri": uri})
+        await asyncio.wait([exchange.reply])
+        require(exchange.delivery.status in (401, 403) or "error" in exchange.reply.result(), f"{uri} was read")
 
 
 @case(
@@ -133,18 +139,44 @@ async def approval_gates(bench: Bench) -> None:
         require(not succeeded, f"{call.name!r} succeeded though it was declined")
 
 
-@case("MUST", _SECURITY, "Bind sessions, requestState and task ids to the caller.", since=_SINCE, transport="http")
-async def credentials_kept_apart(bench: Bench) -> None:
-    """One caller's session or handle is useless with another's credential."""
-    other = {**dict.fromkeys(bench.subject.headers, ""), **bench.subject.second_headers}
+async def _first_caller(bench: Bench) -> Client:
     if not bench.subject.second_headers:
         skip("no second credential was given with --second-header")
-    client = await bench.askable()
+    return await bench.askable()
+
+
+async def _refuses_the_second_caller(bench: Bench, client: Client, method: str, params: Json) -> None:
+    other = {**dict.fromkeys(bench.subject.headers, ""), **bench.subject.second_headers}
+    exchange = client.start_message(client.message(method, params), other)
+    await asyncio.wait([exchange.reply])
+    if exchange.delivery.status == 401:
+        skip("the server does not accept the second credential")
+    is_served = not exchange.reply.exception() and "result" in exchange.reply.result()
+    require(not is_served, f"the other caller's {method} was served")
+
+
+@case(
+    "SHOULD",
+    f"{_SECURITY}#session-hijacking | basic/patterns/mrtr",
+    "Bind sessions and requestState to the caller.",
+    since=_SINCE,
+    transport="http",
+)
+async def credentials_kept_apart(bench: Bench) -> None:
+    """One caller's session or handle is useless with another's credential."""
+    client = await _first_caller(bench)
     if bench.is_modern:
         method, params = await first_handle(bench, client) or skip("no named call returns a handle")
     elif isinstance(client.wire, HttpWire) and "Mcp-Session-Id" in client.wire.headers:
         method, params = bench.harmless, {}
     else:
         skip("the server keeps no sessions")
-    delivery = await client.send(client.message(method, params), other)
-    require(not any("result" in message for message in delivery.messages), f"the other caller's {method} was served")
+    await _refuses_the_second_caller(bench, client, method, params)
+
+
+@case("MUST", TASKS_PAGE, "Check the caller on each request about a task.", since=MODERN, transport="http")
+async def tasks_kept_apart(bench: Bench) -> None:
+    """One caller's task cannot be read with another's credential."""
+    client = await _first_caller(bench)
+    handle = await first_handle(bench, client, only_tasks=True) or skip("no named call returns a task")
+    await _refuses_the_second_caller(bench, client, *handle)

@@ -81,7 +81,7 @@ async def unknown_notification(bench: Bench) -> None:
 async def ids_are_echoed(bench: Bench) -> None:
     """A reply has its request's id, be that a string, zero or a large integer."""
     for id in ("123456", 0, 2**53 - 1):
-        reply, _ = await bench.provoke(bench.client.message(bench.harmless, id=id))
+        reply, _ = await bench.probe(bench.harmless, id=id)
         require(reply is not None and repr(reply.get("id")) == repr(id), f"id {id!r} came back as {at(reply, 'id')!r}")
 
 
@@ -122,6 +122,7 @@ async def version_negotiation(bench: Bench) -> None:
     """initialize with an unknown revision is answered with a supported one."""
     if bench.revision != next(name for name in bench.subject.greetings if name <= LAST_LEGACY):
         skip("the same for each legacy revision, so only the newest is tried")
+    await bench.make_room()
     try:
         async with Client(bench.subject.wire(), "2024-01-01") as client:
             bench.clients.append(client)
@@ -153,17 +154,21 @@ async def declared_lists(bench: Bench) -> None:
         require(isinstance(at(reply, "result", kind), list), f"{LISTS[kind][0]} got {gist(reply)} without {kind}")
 
 
+def _cacheable(bench: Bench) -> list[str]:
+    return sorted({bench.harmless, *(["tools/list"] if offers(bench.greeting, "tools") else [])})
+
+
 @case("MUST", "basic#resulttype", 'Add "resultType": "complete" to every plain result.', since=MODERN)
 async def result_type(bench: Bench) -> None:
     """Every result has a resultType."""
-    for method in {bench.harmless, *(["tools/list"] if offers(bench.greeting, "tools") else [])}:
+    for method in _cacheable(bench):
         require(result_of(await bench.client.start(method)).get("resultType") == "complete", f"{method} has none")
 
 
 @case("MUST", "server/utilities/caching", "Add ttlMs and cacheScope to discovery, lists and reads.", since=MODERN)
 async def cache_hints(bench: Bench) -> None:
     """A list says how long and for whom it may be cached."""
-    for method in {bench.harmless, *(["tools/list"] if offers(bench.greeting, "tools") else [])}:
+    for method in _cacheable(bench):
         result = result_of(await bench.client.start(method))
         has_ttl = isinstance(ttl := result.get("ttlMs"), int | float) and ttl >= 0
         require(has_ttl and result.get("cacheScope") in ("public", "private"), f"{method} lacks ttlMs or cacheScope")
@@ -196,12 +201,12 @@ async def undeclared_capability(bench: Bench) -> None:
     """A client is asked nothing that it did not declare."""
     for call in await bench.plain_calls():
         require(
-            not at(call.reply.result(), "result", "inputRequests"), f"{call.request['params']['name']} asked for input"
+            not at(call.reply.result(), "result", "inputRequests"),
+            f"{call.request['params']['name']} asked for input",
+            call.reply.result(),
         )
-    asked = [
-        each["method"] for each in bench.client.received if "id" in each and each.get("method") not in (None, "ping")
-    ]
-    require(not asked, f"the server sent {', '.join(asked)}")
+    for each in bench.client.received:
+        require("id" not in each or each.get("method") in (None, "ping"), f"the server sent {each.get('method')}", each)
 
 
 @case(
@@ -212,15 +217,19 @@ async def undeclared_capability(bench: Bench) -> None:
 )
 async def tool_names(bench: Bench) -> None:
     """Tool names are plain and unique."""
-    for name, uses in Counter(str(at(tool, "name")) for tool in await bench.listed("tools")).items():
-        require(re.fullmatch(r"[\w.-]{1,128}", name, re.ASCII) and uses == 1, f"{name!r} is not")
+    tools = await bench.listed("tools")
+    uses = Counter(str(at(tool, "name")) for tool in tools)
+    for tool in tools:
+        name = str(at(tool, "name"))
+        require(re.fullmatch(r"[\w.-]{1,128}", name, re.ASCII), f"{name!r} is not plain", tool)
+        require(uses[name] == 1, f"{uses[name]} tools are named {name!r}", tool)
 
 
 @case("MUST", "server/tools", 'Give each inputSchema "type": "object".')
 async def input_schema_type(bench: Bench) -> None:
     """Each tool's inputSchema describes an object."""
     for tool in await bench.listed("tools"):
-        require(at(tool, "inputSchema", "type") == "object", f"that of {at(tool, 'name')!r} does not")
+        require(at(tool, "inputSchema", "type") == "object", f"that of {at(tool, 'name')!r} does not", tool)
 
 
 @case(
@@ -228,21 +237,25 @@ async def input_schema_type(bench: Bench) -> None:
 )
 async def schema_dialect(bench: Bench) -> None:
     """Each schema is valid in the dialect that it names, or else in 2020-12."""
-    for name, schema in await bench.schemas():
-        dialect = at(schema, "$schema")
-        require(dialect is None or _DIALECT.fullmatch(str(dialect)), f"{name} names the unknown dialect {dialect!r}")
+    known = [
+        (name, schema)
+        for name, schema in await bench.schemas()
+        if at(schema, "$schema") is None or _DIALECT.fullmatch(str(schema["$schema"]))
+    ]
+    for name, schema in known or skip("each schema names a dialect that is not known here"):
         try:
             jsonschema_rs.meta.validate(schema)
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError, ValueError) as error:
-            require(False, f"{name} is invalid: {str(error).splitlines()[0][-200:]}")
+            require(False, f"{name} is invalid: {str(error).splitlines()[0]}", schema)
 
 
 @case("MUST", HTTP_PAGE, "Put each x-mcp-header, once, on a string, integer or boolean property.", since=MODERN)
 async def header_annotations(bench: Bench) -> None:
     """x-mcp-header annotations are valid, since clients must hide a tool whose annotation is not."""
-    (catalog := Catalog()).learn({"tools": await bench.listed("tools")})
-    for name, tool in catalog.items():
-        require(tool.header_fault is None, f"in {name!r}, {tool.header_fault}")
+    (catalog := Catalog()).learn({"tools": (tools := await bench.listed("tools"))})
+    for tool in tools:
+        if described := catalog.get(str(at(tool, "name"))):
+            require(described.header_fault is None, f"in {tool['name']!r}, {described.header_fault}", tool)
 
 
 def _meta_keys(value: Any) -> Iterator[str]:
@@ -257,4 +270,4 @@ def _meta_keys(value: Any) -> Iterator[str]:
 async def meta_key_names(bench: Bench) -> None:
     """Keys in _meta have the prescribed form."""
     for key in _meta_keys([each for client in bench.clients for each in client.received]):
-        require(len(key) < 1000 and _META_KEY.fullmatch(key), f"{key!r} does not")
+        require(len(key) < 1000 and _META_KEY.fullmatch(key), f"{key!r} does not", {"_meta": {key: "..."}})

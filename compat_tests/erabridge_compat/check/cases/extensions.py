@@ -1,7 +1,7 @@
 from erabridge_compat.check.case import LAST_LEGACY, MODERN, Bench, case, expect_code, gist, require, skip
 from erabridge_compat.protocol import PREFIX, TASKS, Json, at
 
-_TASKS = "https://github.com/modelcontextprotocol/ext-tasks/blob/main/specification/draft/tasks.md"
+TASKS_PAGE = "https://github.com/modelcontextprotocol/ext-tasks/blob/main/specification/draft/tasks.md"
 _NEGOTIATION = "basic/versioning#extension-negotiation"
 _UNKNOWN_TASK = {"taskId": "erabridge-check-no-such-task"}
 
@@ -15,17 +15,17 @@ async def extension_names(bench: Bench) -> None:
     """Each extension that is offered has a prefixed name and an object of settings."""
     offered = at(bench.greeting, "capabilities", "extensions") or skip("the server offers no extension")
     for name in offered:
-        require("/" in str(name) and isinstance(at(offered, name), dict), f"{name!r} does not")
+        require("/" in str(name) and isinstance(at(offered, name), dict), f"{name!r} does not", bench.greeting)
 
 
-@case("MUST", _NEGOTIATION, "Ignore extensions and settings that you do not know.", since=MODERN)
+@case("SHOULD", _NEGOTIATION, "Ignore extensions and settings that you do not know.", since=MODERN)
 async def extension_mismatch(bench: Bench) -> None:
     """A client's unknown extension, or unknown setting, does not break the core protocol."""
     reply, _ = await bench.probe(bench.harmless, _declaring({"com.example/unknown": {"a": 1}, TASKS: {"unknown": 1}}))
     require(at(reply, "result") is not None, f"got {gist(reply)}")
 
 
-@case("MUST", _TASKS, "Answer -32021, naming the extension in data.requiredCapabilities.", since=MODERN)
+@case("MUST", TASKS_PAGE, "Answer -32021, naming the extension in data.requiredCapabilities.", since=MODERN)
 async def extension_absent(bench: Bench) -> None:
     """A client that did not declare tasks cannot use their methods."""
     if not bench.has_tasks:
@@ -35,7 +35,7 @@ async def extension_absent(bench: Bench) -> None:
 
 @case(
     "MUST",
-    f"basic/utilities/tasks#error-handling | {_TASKS}",
+    f"basic/utilities/tasks#error-handling | {TASKS_PAGE}",
     "Implement tasks/get, with -32602 for an unknown id.",
     since=LAST_LEGACY,
 )
@@ -49,9 +49,13 @@ async def extension_enabled(bench: Bench) -> None:
     )
 
 
-@case("MUST", _TASKS, "Finish the call in place, or answer -32021.", since=MODERN)
+@case("MUST", TASKS_PAGE, "Finish the call in place, or answer -32021.", since=MODERN)
 async def extension_fallback(bench: Bench) -> None:
     """A client without extensions gets only the core protocol's result types."""
     for call in await bench.plain_calls():
         kind = at(call.reply.result(), "result", "resultType")
-        require(kind in (None, "complete", "input_required"), f"{call.request['params']['name']} got the type {kind!r}")
+        require(
+            kind in (None, "complete", "input_required"),
+            f"{call.request['params']['name']} got the type {kind!r}",
+            call.reply.result(),
+        )

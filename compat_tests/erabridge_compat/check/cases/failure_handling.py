@@ -6,6 +6,7 @@ from itertools import pairwise
 import jsonschema_rs
 
 from erabridge_compat.check.case import Bench, case, gist, require, skip
+from erabridge_compat.check.cases.schema_safety import is_bounded
 from erabridge_compat.protocol import Json, at, rpc
 from erabridge_compat.subject import LISTS, offers
 from erabridge_compat.wires import StdioWire
@@ -47,13 +48,17 @@ async def cancellation(bench: Bench) -> None:
     await bench.provoke(rpc(method="notifications/cancelled", params={"requestId": "never sent"}))
 
 
-@case("MUST", "server/utilities/pagination", "Give each entry on one page, and no nextCursor on the last.")
+@case("SHOULD", "server/utilities/pagination", "Give each entry on one page, and no nextCursor on the last.")
 async def pagination(bench: Bench) -> None:
     """The pages of a list add up to the list, and end."""
     kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
     for kind in kinds or skip("the server declares no list"):
-        entries = [json.dumps(entry, sort_keys=True) for entry in await bench.listed(kind)]
-        require(len(set(entries)) == len(entries), f"{LISTS[kind][0]} repeats entries")
+        seen = set[str]()
+        for entry in await bench.listed(kind):
+            require(
+                (text := json.dumps(entry, sort_keys=True)) not in seen, f"{LISTS[kind][0]} repeats an entry", entry
+            )
+            seen.add(text)
 
 
 @case(
@@ -66,13 +71,12 @@ async def progress(bench: Bench) -> None:
     tokens = [call.request["params"]["_meta"]["progressToken"] for call in await bench.plain_calls()]
     reports = [report for client in bench.clients for report in client.heard("notifications/progress")]
     for report in reports or skip("no named call reports progress"):
-        require(
-            at(report, "progressToken") in tokens and isinstance(at(report, "progress"), int | float),
-            "a report is malformed",
-        )
+        require(at(report, "progressToken") in tokens, "a report has a token that no request gave", report)
+        require(isinstance(at(report, "progress"), int | float), "a report has no number as its progress", report)
     for token in tokens:
-        values = [report["progress"] for report in reports if report["progressToken"] == token]
-        require(all(earlier < later for earlier, later in pairwise(values)), f"it went {values[:10]}")
+        own = [report for report in reports if report["progressToken"] == token]
+        for earlier, later in pairwise(own):
+            require(earlier["progress"] < later["progress"], "it did not grow", [earlier, later])
 
 
 @case(
@@ -89,6 +93,8 @@ async def structured_results(bench: Bench) -> None:
         if schemas.get(name) and "content" in result and not result.get("isError")
     ]
     for name in judged or skip("no named call has an outputSchema"):
+        if not is_bounded(schemas[name]):
+            skip(f"the outputSchema of {name!r} may take too long to apply")
         try:
             validator = jsonschema_rs.validator_for(schemas[name], offline=True)
         except (jsonschema_rs.ReferencingError, ValueError):
@@ -96,6 +102,7 @@ async def structured_results(bench: Bench) -> None:
         require(
             "structuredContent" in results[name] and validator.is_valid(results[name]["structuredContent"]),
             f"that of {name!r} does not",
+            results[name],
         )
 
 
@@ -115,7 +122,8 @@ async def structured_errors(bench: Bench) -> None:
     for each in errors or skip("the server sent no error"):
         require(
             type(at(each, "error", "code")) is int and isinstance(at(each, "error", "message"), str),
-            f"one is {str(each['error'])[:200]}",
+            "one does not",
+            each,
         )
 
 
@@ -123,9 +131,10 @@ async def structured_errors(bench: Bench) -> None:
 async def no_leaks(bench: Bench) -> None:
     """No error holds a stack trace or a credential."""
     await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
-    for text in map(json.dumps, _errors(bench) or skip("the server sent no error")):
-        require(not _STACK_TRACE.search(text), "an error holds a stack trace")
-        require(not any(secret in text for secret in bench.subject.secrets), "an error holds a credential")
+    for error in _errors(bench) or skip("the server sent no error"):
+        text = json.dumps(error)
+        require(not _STACK_TRACE.search(text), "an error holds a stack trace", error)
+        require(bench.subject.hide_secrets(text) == text, "an error holds a credential", error)
 
 
 @case("MUST", "basic/transports#stdio | basic/transports/stdio", "Write logs to stderr.", transport="stdio")
@@ -134,4 +143,5 @@ async def clean_stdout(bench: Bench) -> None:
     for client in bench.clients:
         assert isinstance(client.wire, StdioWire)
         noise = client.wire.noise + [json.dumps(each) for each in client.received if each.get("jsonrpc") != "2.0"]
-        require(not noise, f"it wrote {noise[0][:200]!r}" if noise else "")
+        for line in noise:
+            require(False, f"it wrote {line!r}", line.encode(errors="replace"))

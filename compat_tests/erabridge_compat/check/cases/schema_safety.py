@@ -53,35 +53,40 @@ def _steps_for_one_value(schema: Json) -> float:
         return float("inf")
 
 
+def is_bounded(schema: Json) -> bool:
+    return _steps_for_one_value(schema) <= _MOST_STEPS
+
+
 @case("SHOULD", _REFERENCES, "Copy what is referred to into $defs: clients must not fetch it.")
 async def external_references(bench: Bench) -> None:
     """No schema refers to a network address or a file."""
     for name, schema in await bench.schemas():
-        for reference in filter(None, _subschemas(schema).values()):
-            is_own = reference.startswith("#") or f'"$id": {json.dumps(reference.partition("#")[0])}' in json.dumps(
-                schema
-            )
-            require(is_own, f"{name} refers to {reference}")
+        if '"$ref"' not in (text := json.dumps(schema)):
+            continue
+        for reference in {reference for reference in _subschemas(schema).values() if reference}:
+            is_own = reference.startswith("#") or f'"$id": {json.dumps(reference.partition("#")[0])}' in text
+            has_base = "://" not in reference and '"$id"' in text
+            require(is_own or has_base, f"{name} refers to {reference}", schema)
 
 
 @case("MUST", "basic#json-schema-usage", "Include the definition that the $ref points to.", since=LAST_LEGACY)
 async def local_references(bench: Bench) -> None:
     """Each reference within a schema resolves."""
     for name, schema in await bench.schemas():
-        for reference in filter(_is_pointer, _subschemas(schema).values()) if '"$id"' not in json.dumps(schema) else ():
+        if '"$ref"' not in (text := json.dumps(schema)) or '"$id"' in text:
+            continue  # Under an $id, a pointer has another base.
+        for reference in filter(_is_pointer, _subschemas(schema).values()):
             target = schema
             for step in _path_of(reference or ""):
                 target = at(target, int(step) if isinstance(target, list) and step.isdecimal() else step)
-            require(target is not None, f"{name} refers to {reference}, which it lacks")
+            require(target is not None, f"{name} refers to {reference}, which it lacks", schema)
 
 
 @case("SHOULD", _BOUNDS, "Recurse only through properties or items, and flatten nested alternatives.")
 async def bounded_composition(bench: Bench) -> None:
     """No recursive or composed schema takes endless or exponential time to apply."""
     for name, schema in await bench.schemas():
-        require(
-            _steps_for_one_value(schema) <= _MOST_STEPS, f"{name} may take over {_MOST_STEPS:,} steps for one value"
-        )
+        require(is_bounded(schema), f"{name} may take over {_MOST_STEPS:,} steps for one value", schema)
 
 
 @case("SHOULD", _BOUNDS, "Split the tool, or share repeated parts in $defs.")
@@ -89,8 +94,8 @@ async def schema_size(bench: Bench) -> None:
     """Schemas are shallow and small enough for a client that bounds its validation."""
     for name, schema in await bench.schemas():
         paths = _subschemas(schema)
-        require(max(map(len, paths), default=0) <= 2 * _DEEPEST, f"{name} is deeper than {_DEEPEST} levels")
-        require(len(paths) <= _MOST_SUBSCHEMAS, f"{name} has {len(paths):,} subschemas")
+        require(max(map(len, paths), default=0) <= 2 * _DEEPEST, f"{name} is deeper than {_DEEPEST} levels", schema)
+        require(len(paths) <= _MOST_SUBSCHEMAS, f"{name} has {len(paths):,} subschemas", schema)
 
 
 @case("SHOULD", _BOUNDS, "Bound the nesting that you parse, and refuse what is deeper.")

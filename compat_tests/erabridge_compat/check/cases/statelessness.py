@@ -11,13 +11,13 @@ async def _tool_names(client: Client) -> list[str]:
     return sorted(str(at(tool, "name")) for tool in await entries_of(client, "tools"))
 
 
-async def first_handle(bench: Bench, client: Client) -> tuple[str, Json] | None:
+async def first_handle(bench: Bench, client: Client, *, only_tasks: bool = False) -> tuple[str, Json] | None:
     """A request that only the holder of a `requestState` or a task id can make."""
     for call in await bench.named_calls():
         result = at(await client.start("tools/call", call.params), "result") or {}
         if result.get("resultType") == "task":
             return "tasks/get", {"taskId": result.get("taskId")}
-        if result.get("resultType") == "input_required" and "requestState" in result:
+        if result.get("resultType") == "input_required" and "requestState" in result and not only_tasks:
             answers = await client.answers_to(result.get("inputRequests") or {})
             return "tools/call", {**call.params, "requestState": result["requestState"], "inputResponses": answers}
     return None
@@ -27,18 +27,18 @@ async def first_handle(bench: Bench, client: Client) -> tuple[str, Json] | None:
 async def interleaved_requests(bench: Bench) -> None:
     """Requests that overlap each get their own reply."""
     kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
-    methods = [bench.harmless, "server/discover" if bench.is_modern else "ping", *(LISTS[kind][0] for kind in kinds)]
+    methods = [bench.harmless, *(LISTS[kind][0] for kind in kinds)]
     alone = {method: at(await bench.client.start(method), "result") or {} for method in methods}
     for method, reply in zip(methods * 3, await asyncio.gather(*map(bench.client.start, methods * 3)), strict=True):
-        require(
-            (at(reply, "result") or {}).keys() == alone[method].keys(), f"{method} got another reply than it gets alone"
-        )
+        is_alike = (at(reply, "result") or {}).keys() - {"_meta"} == alone[method].keys() - {"_meta"}
+        require(is_alike, f"{method} got another reply than it gets alone")
 
 
 @case("MUST", "basic#statelessness", "Serve any request first: there is no handshake to wait for.", since=MODERN)
 async def reconnection(bench: Bench) -> None:
     """A new connection needs no earlier request, and sees the same tools."""
     listed = sorted(str(at(tool, "name")) for tool in await bench.listed("tools"))
+    await bench.make_room()
     require(await _tool_names(await bench.another()) == listed, "the tools differ")
 
 
@@ -80,7 +80,7 @@ async def ended_session(bench: Bench) -> None:
         skip("the server keeps no sessions")
     result_of(await client.start(bench.harmless))
     async with wire.request("DELETE", wire.url, {}) as response:
-        if response.status == 405:
+        if response.status >= 300:
             skip("the server does not let clients end sessions")
     status = (await client.send(client.message(bench.harmless))).status
     require(status == 404, f"the status is {status}")
