@@ -26,6 +26,8 @@ _FIELDS_SINCE = {
 _COSMETIC = ("title", "description", "default", "examples", "$comment", "deprecated")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_NAMING = ("properties", "patternProperties", "$defs", "definitions")
+_NAME = "*"
 _ABSENT = object()
 
 
@@ -63,9 +65,9 @@ async def _snapshot(subject: Subject, common: str) -> dict[tuple[str, str], Any]
         async with subject.client(revision, questions_for(common)) as client, asyncio.timeout(_WAIT):
             for kind in (kind for kind in LISTS if offers(greeting, kind)):
                 method, key = LISTS[kind]
-                entries = [_known_to(common, entry) for entry in await _entries(client, kind)]
+                entries = [entry for entry in await _entries(client, kind) if isinstance(entry, dict)]
                 for entry in _translated(chain, request(method), success({kind: entries}))["result"][kind]:
-                    seen[_KINDS[kind], str(at(entry, key))] = _normal(entry)
+                    seen[_KINDS[kind], str(entry.get(key))] = _normal(_known_to(common, entry))
             for number, call in enumerate(subject.calls, 1):
                 seen["call", f"{call.name} (#{number})"] = await _outcome(client, chain, call.params)
     except (WireError, ProtocolError, TimeoutError) as error:
@@ -108,7 +110,9 @@ def _known_to(revision: str, entry: Any) -> Any:
         return entry
     known = {key: value for key, value in entry.items() if _FIELDS_SINCE.get(key, "") <= revision and value is not None}
     if isinstance(known.get("arguments"), list):
-        known["arguments"] = [{"required": False, **_known_to(revision, each)} for each in known["arguments"]]
+        known["arguments"] = [
+            {"required": False, **_known_to(revision, each)} for each in known["arguments"] if isinstance(each, dict)
+        ]
     return {
         key: value
         for key, value in known.items()
@@ -152,6 +156,14 @@ def _in_words(path: tuple[str, ...], was: Any, now: Any, hide: Callable[[str], s
     return f"{place} was removed" if now is _ABSENT else f"{place} was {shown(was)}, and is {shown(now)}"
 
 
+def _keywords(path: tuple[str, ...]) -> tuple[str, ...]:
+    """The path with each property's name as `_NAME`, since a property may be named like a keyword."""
+    steps: list[str] = []
+    for step in path:
+        steps.append(_NAME if steps and steps[-1] in _NAMING else step)
+    return tuple(steps)
+
+
 def _leaves(path: tuple[str, ...], was: Any, now: Any) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
     if (
         isinstance(was, list)
@@ -160,7 +172,7 @@ def _leaves(path: tuple[str, ...], was: Any, now: Any) -> Iterator[tuple[tuple[s
         and all(isinstance(each, dict) for each in was + now)
     ):
         was, now = ({str(n): each for n, each in enumerate(side)} for side in (was, now))
-    if path[-1:] == ("properties",):
+    if path[-1:] == ("properties",) == _keywords(path)[-1:]:
         was, now = ({} if side is _ABSENT else side for side in (was, now))
     if isinstance(was, dict) and isinstance(now, dict):
         for key in dict.fromkeys([*was, *now]):
@@ -183,21 +195,20 @@ def _breaks(kind: str, path: tuple[str, ...], was: Any, now: Any) -> bool:
         return _narrows(path, was, now)
     # A caller is hurt by input that is narrower, and by output that is wider.
     if path[:1] == ("outputSchema",):
-        return now is _ABSENT if len(path) == 1 or path[-2] == "properties" else _narrows(path, now, was)
+        return now is _ABSENT if len(path) == 1 or _keywords(path)[-1] == _NAME else _narrows(path, now, was)
     return path == ("mimeType",) and was is not _ABSENT
 
 
 def _narrows(path: tuple[str, ...], was: Any, now: Any) -> bool:
     """Whether a value that was valid may be invalid now. What is not understood is taken to."""
-    keyword = path[-1]
-    if len(path) > 1 and path[-2] in ("properties", "$defs", "definitions"):
+    *above, keyword = _keywords(path)
+    if keyword in _COSMETIC or keyword.startswith("x-"):
+        return False
+    if {"not", "if"} & set(above):
+        return True
+    if keyword == _NAME:
         return was is not _ABSENT
-    if (
-        keyword in _COSMETIC
-        or keyword.startswith("x-")
-        or now is _ABSENT
-        or (now is True and keyword.endswith("Properties"))
-    ):
+    if now is _ABSENT or (now is True and keyword.endswith("Properties")):
         return False
     before, after = (
         {json.dumps(each) for each in (side if isinstance(side, list) else [] if side is _ABSENT else [side])}

@@ -152,6 +152,7 @@ class HttpWire(Wire):
                 return  # Some servers send the headers only with the first event.
             if response.content_type == "text/event-stream":
                 self._standing = asyncio.create_task(self._listen(response, stack.pop_all()))
+                await asyncio.sleep(0)  # A task that is cancelled before it starts would never close the stream.
 
     async def close(self) -> None:
         if self._standing is not None:

@@ -20,16 +20,25 @@ async def test_the_stdio_front_passes(rig, upstream):
     report = await check(Subject(command, calls=CALLS, denied_resources=["mock://forbidden"]))
     assert sorted(report.greetings) == ALL
     # A parked call lives in one process, and is never issued again.
-    assert failures(report).keys() <= {("handle-recovery", MODERN)}, failures(report)
+    departures = set() if upstream == MODERN else {("handle-recovery", MODERN)}
+    assert failures(report).keys() == departures, failures(report)
 
 
-@pytest.mark.parametrize("upstream", [MODERN, NEWEST_LEGACY, ALL[0]])
-@pytest.mark.parametrize("path", ["/mcp", "/sse"])
-async def test_the_http_front_passes(rig, upstream, path):
+@pytest.mark.parametrize(
+    ("path", "upstream", "transport"),
+    [
+        ("/mcp", MODERN, "stdio"),
+        ("/mcp", NEWEST_LEGACY, "stdio"),
+        ("/mcp", ALL[0], "sse"),
+        ("/sse", MODERN, "http"),
+        ("/sse", NEWEST_LEGACY, "http"),
+    ],
+)
+async def test_the_http_front_passes(rig, path, upstream, transport):
     (tokens := rig.folder / "tokens").write_text(f"first {TOKENS[0]}\nsecond {TOKENS[1]}\n")
     lab = Lab(rig.folder)
     async with lab.stack:
-        served = await lab.serve(await rig.mock(upstream, "http"), "--tokens", tokens, *POLICY)
+        served = await lab.serve(await rig.mock(upstream, transport), "--tokens", tokens, *POLICY)
         url = served.url.removesuffix("/mcp") + path
         calls = CALLS if upstream != ALL[0] else CALLS[:-1]
         report = await check(

@@ -40,27 +40,16 @@ class Outputs:
 
 
 def named_calls(file: str | None, **by_expectation: list[str] | None) -> list[NamedCall]:
-    entries: list[Any] = []
-    if file is not None:
-        listed = _parsed(file, read_text(file))
-        entries += listed if isinstance(listed, list) else [listed]
+    listed = [] if file is None else _parsed(file, read_text(file))
+    entries = enumerate(listed if isinstance(listed, list) else [listed], 1)
+    calls = [_call_from(entry, f"{file}, call {number}") for number, entry in entries]
     for expect, pairs in by_expectation.items():
         for name, _, arguments in (pair.partition(PAIR) for pair in pairs or ()):
             try:
-                entries.append({"name": name, "arguments": json.loads(arguments), "expect": expect})
+                calls.append(_call_from({"name": name, "arguments": json.loads(arguments), "expect": expect}, name))
             except ValueError:
                 raise StartError(f"the arguments of {name} are not JSON; write '{{}}' for none") from None
-    for entry in entries:
-        is_call = isinstance(at(entry, "name"), str) and isinstance(entry.get("arguments", {}), dict)
-        if (
-            not is_call
-            or entry.keys() - {"name", "arguments", "expect"}
-            or entry.get("expect", "result") not in ("result", "denied", "approval")
-        ):
-            raise StartError(
-                'a call has a "name", and may have an object of "arguments" and "expect": "denied" or "approval"'
-            )
-    return [NamedCall(**entry) for entry in entries]
+    return calls
 
 
 def subject_of(
@@ -77,7 +66,7 @@ def subject_of(
 def check(subject: Subject, outputs: Outputs, baseline: str | None, write_baseline: bool) -> None:
     if write_baseline and baseline is None:
         raise StartError("--write-baseline needs --baseline FILE")
-    known = _read_baseline(baseline) if baseline is not None and not write_baseline else []
+    known = read_baseline(baseline) if baseline is not None and not write_baseline else []
     report = _run(_check_with_progress(subject))
     if write_baseline:
         known = [(result.case.id, result.revision) for result in report.results if result.status == "failed"]
@@ -138,6 +127,18 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
         raise StartError(str(error)) from None
 
 
+def _call_from(entry: Any, place: str) -> NamedCall:
+    if not isinstance(at(entry, "name"), str):
+        raise StartError(f'{place}: a call is an object with a "name"')
+    if unknown := entry.keys() - {"name", "arguments", "expect"}:
+        raise StartError(f'{place}: {min(unknown)!r} is not "name", "arguments" or "expect"')
+    if not isinstance(entry.get("arguments", {}), dict):
+        raise StartError(f"{place}: the arguments must be a JSON object")
+    if entry.get("expect", "result") not in ("result", "denied", "approval"):
+        raise StartError(f'{place}: "expect" is "result", "denied" or "approval"')
+    return NamedCall(**entry)
+
+
 def _parsed(path: str, text: str) -> Any:
     try:
         return jsonc.parse(text).value
@@ -145,7 +146,7 @@ def _parsed(path: str, text: str) -> Any:
         raise StartError(f"{path}: {error}") from None
 
 
-def _read_baseline(path: str) -> list[tuple[str, str | None]]:
+def read_baseline(path: str) -> list[tuple[str, str | None]]:
     """Lines of cases, or else the report that `--json` printed."""
     text = read_text(path)
     if text.lstrip().startswith("{"):

@@ -27,8 +27,13 @@ def mock(revision: str | None, port: int | None, sse: bool, tokens: Sequence[str
     if sse and chosen.era == "modern":
         raise StartError(f"{chosen.name} has no HTTP+SSE")
     server = checked(lambda: MockServer(chosen.name, faults=faults))
-    asyncio.run(serve_stdio(server) if port is None else _serve_http(server, port, sse, tokens))
+    asyncio.run(_serve_stdio(server) if port is None else _serve_http(server, port, sse, tokens))
     raise typer.Exit(bool(server.mistakes))
+
+
+async def _serve_stdio(server: MockServer) -> None:
+    endings = [asyncio.create_task(serve_stdio(server)), asyncio.create_task(stop_signal().wait())]
+    await next(asyncio.as_completed(endings))
 
 
 async def _serve_http(server: MockServer, port: int, sse: bool, tokens: Sequence[str]) -> None:

@@ -44,7 +44,7 @@ def gist(reply: Json | None) -> str:
 
 
 def expect_code(reply: Json | None, code: int) -> None:
-    require(at(reply, "error", "code") == code, f"expected error {code}, and got {gist(reply)}")
+    require(at(reply, "error", "code") == code, f"it got {gist(reply)}")
 
 
 class Bench:
@@ -232,6 +232,7 @@ class Case:
 CASES: list[Case] = []
 MODERN, LAST_LEGACY = "2026-07-28", "2025-11-25"
 JSON_RPC = "https://www.jsonrpc.org/specification#error_object"
+TASKS_PAGE = "https://github.com/modelcontextprotocol/ext-tasks/blob/main/specification/draft/tasks.md"
 HTTP_PAGE = "basic/transports | basic/transports/streamable-http"
 
 

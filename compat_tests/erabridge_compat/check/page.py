@@ -28,7 +28,7 @@ pre { white-space: pre-wrap; background: #8882; padding: .6rem; font-size: .85em
   :root { font-size: 13px } th, td { padding: .3rem .25rem }
   .matrix tr { display: grid; grid-template-columns: repeat(var(--columns), 1fr); font-size: .9rem }
   .matrix tr > :first-child { grid-column: 1 / -1; border: 0; font-size: 1rem }
-  .matrix thead { position: sticky; top: 0; z-index: 1 } .matrix thead th { white-space: normal }
+  .matrix thead { position: sticky; top: 0; z-index: 1 } .matrix thead th { font-size: .8rem; padding-inline: .1rem }
   .matrix thead th:first-child { display: none }
 }
 </style>"""
@@ -51,8 +51,8 @@ def as_html(report: Report) -> str:
             f"<title>erabridge check: {_text(report.server)}</title>",
             f"<h1>{_text(report.server)}</h1><p>Over {report.transport}: {summary(report)}.</p>",
             f"<h2>Compatibility</h2>{_table(['client', 'direct', 'through erabridge'], clients)}",
-            f'<h2>Cases</h2><div class="matrix" style="--columns: {len(report.greetings) + 1}">{cases}</div>',
             *(["<h2>Failures</h2>", *findings] if findings else []),
+            f'<h2>Cases</h2><div class="matrix" style="--columns: {len(report.greetings) + 1}">{cases}</div>',
             f"<h2>Migration checklist</h2>{_table(['item', 'state'], items)}</html>",
         ]
     )

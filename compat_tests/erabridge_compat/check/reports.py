@@ -30,8 +30,8 @@ def matrix(report: Report) -> dict[Case, dict[str, Result]]:
 
 
 def failures(report: Report) -> Iterable[tuple[Result, list[str]]]:
-    """Each failure once, with the revisions in which it is the same."""
-    for row in matrix(report).values():
+    """Each failure once, with the revisions in which it is the same. The MUSTs come first."""
+    for _, row in sorted(matrix(report).items(), key=lambda entry: entry[0].level):
         for _, same in groupby((each for each in row.values() if each.status == "failed"), lambda each: each.detail):
             results = list(same)
             yield results[0], [result.revision for result in results]

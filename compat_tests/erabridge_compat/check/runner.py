@@ -90,7 +90,9 @@ async def check(
 async def run_case(case: Case, bench: Bench) -> Result:
     began, is_stdio = time.monotonic(), bench.subject.transport == StdioWire.name
     if case.transport is not None and (case.transport == "stdio") != is_stdio:
-        return Result(case, bench.revision, "skipped", f"it is about {case.transport}")
+        return Result(
+            case, bench.revision, "skipped", f"it is about {'stdio' if case.transport == 'stdio' else 'HTTP'}"
+        )
     if not bench.is_running and not bench.has_gone:
         try:
             await bench.restart()

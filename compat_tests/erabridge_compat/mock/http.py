@@ -121,6 +121,9 @@ class MockHttp:
             headers = {"Mcp-Session-Id": self._open()}
             session = self._sessions[headers["Mcp-Session-Id"]][0]
         else:
+            is_probe = "Mcp-Method" in request.headers  # A modern client may try its own era first.
+            if "Mcp-Session-Id" not in request.headers and not is_probe:
+                self._server.mistake(-32600, "Mcp-Session-Id is missing")
             session = self._sessions[self._session_id(request)][0]
         outbox = asyncio.Queue[Any]()
         lowered = {name.lower(): value for name, value in request.headers.items()}

@@ -2,8 +2,7 @@ import asyncio
 import re
 from urllib.parse import urlsplit
 
-from erabridge_compat.check.case import HTTP_PAGE, MODERN, Bench, case, gist, require, skip
-from erabridge_compat.check.cases.extensions import TASKS_PAGE
+from erabridge_compat.check.case import HTTP_PAGE, MODERN, TASKS_PAGE, Bench, case, gist, require, skip
 from erabridge_compat.check.cases.statelessness import first_handle
 from erabridge_compat.client import Client
 from erabridge_compat.protocol import Json, ProtocolError, at

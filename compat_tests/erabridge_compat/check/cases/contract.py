@@ -32,7 +32,8 @@ async def discover(bench: Bench) -> None:
     """server/discover names the revisions and the capabilities."""
     reply = await bench.client.start("server/discover")
     require(
-        bench.revision in (at(reply, "result", "supportedVersions") or ()), f"got {gist(reply)} without this revision"
+        bench.revision in (at(reply, "result", "supportedVersions") or ()),
+        f"it got {gist(reply)} without this revision",
     )
     require(isinstance(at(reply, "result", "capabilities"), dict), "the result has no capabilities")
 
@@ -41,7 +42,7 @@ async def discover(bench: Bench) -> None:
 async def ping(bench: Bench) -> None:
     """ping gets an empty result."""
     reply, _ = await bench.probe("ping")
-    require(isinstance(at(reply, "result"), dict), f"got {gist(reply)}")
+    require(isinstance(at(reply, "result"), dict), f"it got {gist(reply)}")
 
 
 @case("SHOULD", JSON_RPC, "Catch the parser's error, and answer -32700 (over HTTP, with status 400).")
@@ -74,7 +75,7 @@ async def unknown_method(bench: Bench) -> None:
 async def unknown_notification(bench: Bench) -> None:
     """A notification gets no reply, even an unknown one."""
     reply, delivery = await bench.provoke(rpc(method="notifications/com.example"))
-    require(reply is None or (delivery.status or 0) >= 400, f"got {gist(reply)}")
+    require(reply is None or (delivery.status or 0) >= 400, f"it got {gist(reply)}")
 
 
 @case("MUST", "basic", "Copy the request's id into the reply, with its type.")
@@ -96,7 +97,7 @@ async def null_id(bench: Bench) -> None:
 async def batches(bench: Bench) -> None:
     """A batch of requests is answered."""
     reply, _ = await bench.provoke([bench.client.message("ping", id=f"batch {n}") for n in range(2)])
-    require(at(reply, "result") is not None, f"got {gist(reply)}")
+    require(at(reply, "result") is not None, f"it got {gist(reply)}")
 
 
 @case("MUST", "basic#_meta", "Check _meta on every request, and answer -32602 with status 400.", since=MODERN)
@@ -128,7 +129,7 @@ async def version_negotiation(bench: Bench) -> None:
             bench.clients.append(client)
             require(client.greeting.get("protocolVersion") != "2024-01-01", "the unknown revision was accepted")
     except ProtocolError as error:
-        require(at(error.data, "supported"), f"got error {error.code}, which offers no revision")
+        require(at(error.data, "supported"), f"it got error {error.code}, which offers no revision")
 
 
 @case(

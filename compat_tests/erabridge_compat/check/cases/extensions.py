@@ -1,7 +1,6 @@
-from erabridge_compat.check.case import LAST_LEGACY, MODERN, Bench, case, expect_code, gist, require, skip
+from erabridge_compat.check.case import LAST_LEGACY, MODERN, TASKS_PAGE, Bench, case, expect_code, gist, require, skip
 from erabridge_compat.protocol import PREFIX, TASKS, Json, at
 
-TASKS_PAGE = "https://github.com/modelcontextprotocol/ext-tasks/blob/main/specification/draft/tasks.md"
 _NEGOTIATION = "basic/versioning#extension-negotiation"
 _UNKNOWN_TASK = {"taskId": "erabridge-check-no-such-task"}
 
@@ -22,7 +21,7 @@ async def extension_names(bench: Bench) -> None:
 async def extension_mismatch(bench: Bench) -> None:
     """A client's unknown extension, or unknown setting, does not break the core protocol."""
     reply, _ = await bench.probe(bench.harmless, _declaring({"com.example/unknown": {"a": 1}, TASKS: {"unknown": 1}}))
-    require(at(reply, "result") is not None, f"got {gist(reply)}")
+    require(at(reply, "result") is not None, f"it got {gist(reply)}")
 
 
 @case("MUST", TASKS_PAGE, "Answer -32021, naming the extension in data.requiredCapabilities.", since=MODERN)

@@ -111,7 +111,7 @@ async def unknown_tool(bench: Bench) -> None:
     """A call to an unknown tool fails, as an error or as a result with isError."""
     await bench.listed("tools")
     reply, _ = await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
-    require(at(reply, "error") or at(reply, "result", "isError"), f"got {gist(reply)}")
+    require(at(reply, "error") or at(reply, "result", "isError"), f"it got {gist(reply)}")
 
 
 @case("MUST", "basic", "Give each error an integer code and a message.")
