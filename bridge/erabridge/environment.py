@@ -38,7 +38,7 @@ def headers(given: Mapping[str, str]) -> dict[str, str]:
             raise StartError(f"the header {name!r} has a character that HTTP does not allow")
         keep_secret(value)
         keep_secret(value.rpartition(" ")[2])
-    return expanded
+    return {name: value for name, value in expanded.items() if value or not given[name]}
 
 
 def for_server(given: Mapping[str, str], *, clean: bool = False) -> dict[str, str]:

@@ -1,8 +1,12 @@
 """Files that users write."""
 
+import os
+import stat
+import sys
 from pathlib import Path
 
 from erabridge.options import StartError
+from erabridge.state.folder import write_atomically
 
 
 def read_text(path: str | Path, encoding: str = "utf-8-sig") -> str:
@@ -13,3 +17,13 @@ def read_text(path: str | Path, encoding: str = "utf-8-sig") -> str:
         raise StartError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise StartError(f"cannot read {path}: it is not UTF-8") from None
+
+
+def replace_text(path: Path, old: str, new: str) -> None:
+    """Atomically, with the file's permissions, and only if it still holds the old text."""
+    if path.read_bytes() != old.encode():
+        raise StartError(f"{path} changed meanwhile, so nothing was written: try again")
+    before = path.stat()
+    write_atomically(path, new.encode(), stat.S_IMODE(before.st_mode))
+    if sys.platform != "win32" and os.geteuid() == 0:
+        os.chown(path, before.st_uid, before.st_gid)

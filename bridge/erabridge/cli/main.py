@@ -176,7 +176,7 @@ def wrap(file: ConfigFile = None, only: Only = None, dry_run: DryRun = False) ->
     """Put the bridge in front of the servers in a client's config file."""
     from erabridge.cli.wrap import rewrite
 
-    rewrite(file, only or [], wrapping=True, dry_run=dry_run)
+    rewrite(file, only or [], wraps=True, dry_run=dry_run)
 
 
 @app.command()
@@ -184,7 +184,7 @@ def unwrap(file: ConfigFile = None, only: Only = None, dry_run: DryRun = False) 
     """Undo `wrap`, and keep any edits that were made since."""
     from erabridge.cli.wrap import rewrite
 
-    rewrite(file, only or [], wrapping=False, dry_run=dry_run)
+    rewrite(file, only or [], wraps=False, dry_run=dry_run)
 
 
 @app.command()

@@ -1,0 +1,43 @@
+"""The edits of `jsonc.Editor`, for TOML."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tomlkit
+
+
+class Editor:
+    def __init__(self, text: str) -> None:
+        self._line_end = "\r\n" if "\r\n" in text else "\n"
+        self._document = tomlkit.parse(text.replace("\r\n", "\n"))
+
+    @property
+    def text(self) -> str:
+        return self._document.as_string().replace("\n", self._line_end)
+
+    def set(self, path: Sequence[str], value: Any) -> None:
+        if isinstance(value, dict):
+            table = tomlkit.inline_table()
+            table.update(value)
+            value = table
+        self._at(path[:-1])[path[-1]] = value
+
+    def rename(self, path: Sequence[str], key: str, value: Any) -> None:
+        comment = getattr(getattr(self._at(path), "trivia", None), "comment", "")
+        self.set([*path[:-1], key], value)
+        self.delete(path)
+        if comment:
+            self._at([*path[:-1], key]).comment(comment)
+
+    def delete(self, path: Sequence[str | int]) -> None:
+        del self._at(path[:-1])[path[-1]]
+
+    def prepend(self, path: Sequence[str], values: Sequence[str]) -> None:
+        for value in reversed(values):
+            self._at(path).insert(0, value)
+
+    def _at(self, path: Sequence[str | int]) -> Any:
+        item: Any = self._document
+        for step in path:
+            item = item[step]
+        return item
