@@ -130,6 +130,13 @@ async def test_no_tool_runs_unless_it_is_named_and_what_needs_one_is_skipped(rig
     assert skipped["challenge"] == "no Authorization was given with --header"
 
 
+async def test_a_misspelled_call_passes_nothing(rig):
+    report = await check(Subject(await rig.mock(MODERN, "http"), calls=[NamedCall("wether")]))
+    statuses = {result.case.id: result.status for result in report.results}
+    assert (statuses["undeclared-capability"], statuses["extension-fallback"]) == ("skipped", "skipped")
+    assert report.unlisted_calls == {"wether"}
+
+
 async def test_a_server_that_dies_of_a_named_call_is_blamed_once_and_started_again(rig):
     report = await check(Subject(await rig.mock(MODERN), calls=[NamedCall("crash")]))
     results = {result.case.id: (result.status, result.detail) for result in report.results}

@@ -99,7 +99,17 @@ def test_files_saved_on_windows_are_read(tmp_path):
     assert named_calls(file) == [NamedCall("say", {"a": "é"})]
 
 
-@pytest.mark.parametrize("text", ['["echo"]', '{"name": "a", "args": {}}', '{"name": "a", "expect": []}', "[", ""])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["echo"]',
+        '{"name": "a", "args": {}}',
+        '{"name": "a", "expect": []}',
+        "[",
+        "",
+        '{"name": "a", "arguments": {"n": NaN}}',
+    ],
+)
 def test_a_wrong_calls_file_is_refused_by_name(tmp_path, text):
     (file := tmp_path / "calls.json").write_text(text)
     with pytest.raises(StartError, match=r"calls\.json"):

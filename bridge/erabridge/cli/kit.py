@@ -1,6 +1,7 @@
 """`erabridge check` and `erabridge diff`."""
 
 import asyncio
+import gc
 import io
 import json
 import sys
@@ -71,6 +72,8 @@ def check(subject: Subject, outputs: Outputs, baseline: str | None, write_baseli
     if write_baseline:
         known = [(result.case.id, result.revision) for result in report.results if result.status == "failed"]
         _write(baseline, "\n".join([_BASELINE_HEADING, *(f"{id} {revision}" for id, revision in known), ""]))
+    for name in sorted(report.unlisted_calls):
+        print(printable(f"erabridge: warning: the server does not list the tool {name!r}"), file=sys.stderr)
     report.excuse(known)
     _write(outputs.junit, reports.as_junit(report))
     _write(outputs.html, page.as_html(report))
@@ -121,6 +124,7 @@ def _escape_what_stdout_lacks() -> None:
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
+    gc.set_threshold(100_000)  # Each reply is kept until the end, so frequent collections only walk them again.
     try:
         return asyncio.run(work)
     except CannotRunError as error:
@@ -136,6 +140,10 @@ def _call_from(entry: Any, place: str) -> NamedCall:
         raise StartError(f"{place}: the arguments must be a JSON object")
     if entry.get("expect", "result") not in ("result", "denied", "approval"):
         raise StartError(f'{place}: "expect" is "result", "denied" or "approval"')
+    try:
+        json.dumps(entry, allow_nan=False)
+    except ValueError:
+        raise StartError(f"{place}: JSON has no NaN or Infinity") from None
     return NamedCall(**entry)
 
 

@@ -62,6 +62,7 @@ class Bench:
         self.is_running = False
         self.has_gone = False
         """Whether it has stopped, and could not be started again."""
+        self.unlisted_calls: set[str] = set()
         self._answers_ping = False
         self._input_schemas: Json = {}
         self._provoked: set[str] = set()
@@ -191,7 +192,10 @@ class Bench:
 
     async def plain_calls(self) -> list[Exchange]:
         """Each named call, made once for all the cases that look at it, by a client that declares nothing."""
-        for number, call in enumerate(await self.named_calls()):
+        calls, listed = await self.named_calls(), {str(at(tool, "name")) for tool in await self.listed("tools")}
+        self.unlisted_calls = {call.name for call in calls} - listed
+        usable = [call for call in calls if call.name in listed]
+        for number, call in enumerate(usable or skip("the server lists no tool that was named with --call")):
             if (key := repr(call)) not in self._calls:
                 self._calls[key] = self.client.start(
                     "tools/call", {**call.params, "_meta": {"progressToken": f"call {number}"}}

@@ -92,7 +92,7 @@ def checklist(report: Report) -> Iterator[Item]:
     yield Item(
         "Interop tests with a peer of each era",
         "cannot tell from outside",
-        "erabridge's pytest plugin runs a test for each revision.",
+        "The pytest plugin runs a test per revision.",
     )
 
 

@@ -42,6 +42,8 @@ class Report:
     """For each client revision, how it fares `direct` and `bridged`."""
     questions: set[str] = field(default_factory=set)
     """The methods by which the server was seen to ask."""
+    unlisted_calls: set[str] = field(default_factory=set)
+    """The named tools that no revision lists, which may be misspelled."""
     is_complete: bool = True
 
     @property
@@ -70,6 +72,7 @@ async def check(
     info = at(newest, "serverInfo") or at(newest, "_meta", "io.modelcontextprotocol/serverInfo")
     name = f"{at(info, 'name')} {at(info, 'version') or ''}".strip() if at(info, "name") else subject.name
     report = Report(_cut(subject, name), subject.transport, subject.greetings)
+    report.unlisted_calls = {call.name for call in subject.calls}
     for revision in subject.greetings:
         bench = Bench(subject, revision)
         async with bench.lasting:
@@ -77,6 +80,7 @@ async def check(
                 report.results.append(await run_case(case, bench))
                 on_result(report.results[-1])
         report.questions |= _questions_heard(bench)
+        report.unlisted_calls &= bench.unlisted_calls
         report.is_complete &= not bench.has_gone
     through = await _through(bridged) if bridged else dict.fromkeys(BY_NAME, "not tried")
     for revision in BY_NAME:

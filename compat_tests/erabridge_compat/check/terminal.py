@@ -46,10 +46,11 @@ def show(report: Report, console: Console) -> None:
             result.case.source(result.revision),
         ):
             say(f"  {line}")
-    clients, items = table("client", "direct", "through erabridge"), table("migration checklist", "state", "")
+    clients, items = table("client", "direct", "through erabridge"), table("migration checklist", "state")
     for revision, way in report.compatibility.items():
         clients.add_row(revision, way["direct"], Text(inert(way["bridged"])))
     for item in checklist(report):
-        items.add_row(item.title, item.state, "" if item.state == "done" else item.note)
+        note = f"\n  {item.note}" if item.note and item.state != "done" else ""
+        items.add_row(Text.assemble(item.title, (note, "dim")), item.state)
     console.print(clients, items)
     say(summary(report), "bold")

@@ -25,7 +25,7 @@ def _errors(bench: Bench) -> list[Json]:
 
 @case(
     "SHOULD",
-    "basic/lifecycle#timeouts | basic/patterns/cancellation#timeouts",
+    "basic/lifecycle | basic/patterns/cancellation#timeouts",
     "Do slow work ahead of time: clients give up.",
 )
 async def prompt_replies(bench: Bench) -> None:
