@@ -11,7 +11,7 @@ from erabridge_adapters.codec import dig, fields, items
 from erabridge_adapters.era import headers
 from erabridge_adapters.era.errors import HEADER_MISMATCH
 from erabridge_adapters.era.subscriptions import LISTEN
-from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, failure, success
+from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, failure, request, success
 from erabridge_adapters.revisions import BY_NAME, MODERN
 from erabridge_adapters.tools import UNKNOWN_TOOL, Tool
 
@@ -50,7 +50,9 @@ class ModernBackend:
         pass
 
     async def _forward_once_listed(self, call: Call) -> None:
-        self._forward(call, await self.tools.fetch(call.request, {"_meta": call.origin.envelope.introduction}))
+        listing = request("tools/list", {"_meta": call.origin.envelope.introduction})
+        params = self.chains[call.origin.revision].to_server(listing).params or {}
+        self._forward(call, await self.tools.fetch(call.request, params))
 
     def _forward(self, call: Call, tool: Tool) -> None:
         received = call.origin.headers
