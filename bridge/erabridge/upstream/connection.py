@@ -1,7 +1,7 @@
 """Requests and their replies over one link, for any number of clients at once."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol
 
 from erabridge import log
@@ -10,7 +10,7 @@ from erabridge.calls import THE_BRIDGE, Call, exchange
 from erabridge.trace import Trace
 from erabridge.upstream.frailty import Frailty
 from erabridge.upstream.link import Link, Refusal, outage
-from erabridge_adapters.codec import Fields, dig, fields, load, string
+from erabridge_adapters.codec import Fields, canonical, dig, fields, load, string
 from erabridge_adapters.era import errors, keys, subscriptions
 from erabridge_adapters.messages import (
     METHOD_NOT_FOUND,
@@ -72,6 +72,8 @@ class Connection:
         self._trace, self._on_closed = trace, on_closed
         self.last_id = 0
         self._tokens_of_tasks: dict[str, _Pending] = {}
+        self._by_token: dict[Hashable, _Pending] = {}
+        """By the progress token that the server was given."""
         self._clock = asyncio.get_running_loop().time
         self._pending: dict[RequestId | None, _Pending] = {}
         self._owner: Owner | None = None
@@ -111,8 +113,10 @@ class Connection:
         message = Message("2.0", id, request.method, request.params)
         if request.params and "_meta" in request.params:
             pending.token = (fields(request.params["_meta"]) or {}).get(keys.PROGRESS_TOKEN)
-            if pending.token is not None and not self.keeps_tokens:
-                message = message.with_meta(keys.PROGRESS_TOKEN, id)
+            if pending.token is not None:
+                self._by_token[self._token_key(pending)] = pending
+                if not self.keeps_tokens:
+                    message = message.with_meta(keys.PROGRESS_TOKEN, id)
         if self._trace:
             self._trace.show("server", message, from_peer=False)
         return self.link.send(message, headers)
@@ -149,7 +153,8 @@ class Connection:
 
     def task_ended(self, task: str) -> None:
         """A legacy task reports progress with the token of the request that made it."""
-        self._tokens_of_tasks.pop(task, None)
+        if pending := self._tokens_of_tasks.pop(task, None):
+            self._forget_token(pending)
 
     def close(self, reason: str = "The connection to the server was closed") -> asyncio.Task[None]:
         self._retire(reason, expected=True)
@@ -174,12 +179,11 @@ class Connection:
             return
         self.link.answered(pending.id)
         self.used_at = self._clock()
-        if (
-            pending.token is not None
-            and not self.keeps_tokens
-            and (task := string(dig(message.result, "task", "taskId")))
-        ):
-            self._tokens_of_tasks[task] = pending
+        if pending.token is not None:
+            if not self.keeps_tokens and (task := string(dig(message.result, "task", "taskId"))):
+                self._tokens_of_tasks[task] = pending
+            else:
+                self._forget_token(pending)
         try:
             if type(message) is Refusal and self._may_be_forgotten(message, pending.call):
                 spawn(self._bounce_if_forgotten(pending.call, message))
@@ -197,7 +201,7 @@ class Connection:
             self.frailty.dies_of_cancel = True
             log.warning("the server died after a cancel; cancels will be withheld from it")
         self._retire(reason, expected=False)
-        pending, self._pending = self._pending, {}
+        pending, self._pending, self._by_token = self._pending, {}, {}
         for entry in pending.values():
             entry.call.finish(outage(reason))
         self.close()
@@ -213,7 +217,16 @@ class Connection:
     def _give_up(self, id: RequestId) -> None:
         if pending := self._pending.pop(id, None):
             self.link.abandon(id)
+            self._forget_token(pending)
             pending.call.finish(outage("The request was cancelled"))
+
+    def _token_key(self, pending: _Pending) -> Hashable:
+        return _as_key(load(pending.token)) if self.keeps_tokens else pending.id
+
+    def _forget_token(self, pending: _Pending) -> None:
+        # A client may have given a cancelled call's token to a new one.
+        if self._by_token.get(key := self._token_key(pending)) is pending:
+            del self._by_token[key]
 
     def _meant_by(self, reply: Message, during: RequestId | None) -> RequestId | None:
         if reply.id is None:
@@ -240,14 +253,11 @@ class Connection:
 
     def _progress(self, message: Message) -> None:
         token = message.param(keys.PROGRESS_TOKEN)
+        pending = self._by_token.get(_as_key(token) if self.keeps_tokens else _as_number(token))
         if self.keeps_tokens:
-            call = next((each.call for each in self._pending.values() if load(each.token) == token), None)
             if self._owner is not None:
-                self._owner.heard(message, call)
-            return
-        pending = self._pending.get(_as_number(token))
-        pending = pending or next((each for each in self._tokens_of_tasks.values() if each.id == token), None)
-        if pending is not None and pending.token is not None:
+                self._owner.heard(message, pending.call if pending else None)
+        elif pending is not None:
             message = message.with_meta(keys.RELATED_TASK, None)
             pending.call.emit(message.with_params({keys.PROGRESS_TOKEN: pending.token}))
 
@@ -279,6 +289,11 @@ class Connection:
         while self._pending and now() - self.used_at < CANCEL_GRACE:
             await asyncio.sleep(0.1)
         self.close()
+
+
+def _as_key(token: Any) -> Hashable:
+    """A token should be a string or a number, but need not be."""
+    return token if isinstance(token, str | int | float) else (canonical(token),)
 
 
 def _as_number(value: Any) -> RequestId | None:
