@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from erabridge.background import later
 from erabridge.calls import Call, Question, Relay
+from erabridge.route.roots import LIST_ROOTS
 from erabridge.route.turns import Habit
 from erabridge.upstream.link import Outage
 from erabridge_adapters.chain import Chain
@@ -23,6 +24,8 @@ _WIND_UP = 0.5
 
 
 class Run(Relay):
+    asks_on_its_stream = False
+    """If so, its questions are provably its own."""
     _has_started = _has_ended = False
     _rounds = 0
     _gathering: asyncio.TimerHandle | None = None
@@ -112,15 +115,19 @@ class Run(Relay):
         self.handler, self._has_ended = None, True
         self._session.attribution.ends(self, provably=provably)
         if self._asking or self._answers:
-            self._outlive_questions()
+            self._outlive_questions(may_be_its_own=self.asks_on_its_stream or not provably)
 
-    def _outlive_questions(self) -> None:
-        """The call did not wait for these, so they were never its own. One that is with the client stays there."""
+    def _outlive_questions(self, *, may_be_its_own: bool) -> None:
+        """A question that the call did not wait for was given to it by mistake, unless its stream says otherwise or
+        has merely broken. One that is with the client stays there."""
         for question, twin in list(self._asking.items()):
             self._session.roots.outlived(question)
             if twin is None:
                 del self._asking[question], self._session.owners[question]
-                self._session.place(question)
+                if may_be_its_own and question.request.method != LIST_ROOTS:
+                    question.refuse(f"The client cannot be asked: its {self.request.method} is over")
+                else:
+                    self._session.place(question)
         self._deliver()
 
     def _hand_over(self) -> None:

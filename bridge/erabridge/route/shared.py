@@ -147,6 +147,7 @@ class SharedSession:
         if method == LIST_ROOTS and is_declared and self.roots.heard(question, during_a_call=during_a_call):
             return self._unblock_lists()
         if owner is not None:
+            owner.asks_on_its_stream = True
             return owner.take(question)
         if not is_declared and len(running) > 1 and not self._takes_turns and not self._pool.one_client:
             return question.refuse(f"The client did not declare that it can answer {method}", METHOD_NOT_FOUND)

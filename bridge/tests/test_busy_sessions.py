@@ -1,0 +1,67 @@
+"""What goes wrong only when one upstream session carries many calls."""
+
+import asyncio
+import json
+
+import pytest
+
+from erabridge.upstream import connection
+from erabridge_compat.client import text_of
+from erabridge_compat.mock.tools import question
+from erabridge_compat.protocol import rpc
+from harness import ANSWERS_ALL, MODERN, NEWEST_LEGACY, started
+from test_http_faults import legacy_server, reply_to, site, stream
+
+
+@pytest.mark.parametrize("ending", ["cut", "reply"])
+async def test_a_question_that_outlasts_its_calls_stream_reaches_no_bystander(lab, ending):
+    is_running, verdict = asyncio.Event(), asyncio.get_running_loop().create_future()
+
+    async def on_call(request, message):
+        if message["params"]["name"] == "bystander":
+            is_running.set()
+            await verdict
+            return await stream(request, f"data: {reply_to(message, 'undisturbed')}\n\n".encode())
+        events = [json.dumps(rpc(id="q", **question("form", "Really delete?")))]
+        events += [reply_to(message)] if ending == "reply" else []
+        return await stream(request, "".join(f"data: {event}\n\n" for event in events).encode(), cut=ending == "cut")
+
+    async def handler(request):
+        if request.method == "POST" and (message := await request.json()).get("id") == "q":
+            verdict.set_result(message)
+            return await stream(request)
+        return await legacy_server(on_call)(request)
+
+    url = await lab.bridge(await site(lab, handler) + "/mcp")
+    bystander, asker = [await lab.client(url, MODERN, capabilities=ANSWERS_ALL) for _ in range(2)]
+    waiting = bystander.start("tools/call", {"name": "bystander"})
+    await is_running.wait()
+    await asker.start("tools/call", {"name": "delete"})
+    result = (await waiting)["result"]
+    assert "inputRequests" not in result
+    assert (text_of(result), "error" in verdict.result()) == ("undisturbed", True)
+
+
+async def test_progress_finds_its_call_without_reading_every_others_token(lab, monkeypatch):
+    client, _ = await lab.pair(NEWEST_LEGACY, NEWEST_LEGACY)
+    others, steps = 40, 10
+    for _ in range(others):
+        await started(client, "wait", seconds=3600)
+    read, load = [], connection.load
+    monkeypatch.setattr(connection, "load", lambda value: read.append(value) or load(value))
+    call = client.start(
+        "tools/call", {"name": "wait", "arguments": {"steps": steps}, "_meta": {"progressToken": "own"}}
+    )
+    await call
+    assert [message["params"]["progressToken"] for message in call.delivery.messages[:-1]] == ["own"] * steps
+    assert len(read) < others
+
+
+async def test_a_cancelled_calls_token_serves_the_next_call(lab):
+    client, _ = await lab.pair(NEWEST_LEGACY, NEWEST_LEGACY)
+    params = {"name": "wait", "_meta": {"progressToken": "again"}}
+    first = client.start("tools/call", {**params, "arguments": {"seconds": 3600}})
+    await client.wait_for("notifications/progress")
+    await client.cancel(first)
+    await (second := client.start("tools/call", {**params, "arguments": {"steps": 3}}))
+    assert [message["params"]["progress"] for message in second.delivery.messages[:-1]] == [0, 1, 2]
