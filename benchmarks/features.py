@@ -19,7 +19,7 @@ import uvloop
 
 import rig
 from issuer import issuer
-from load import LEGACY, MODERN, WITH_TASKS, Timing, answer, encode, ids, timed
+from load import CAPABILITIES, LEGACY, MODERN, PREFIX, WITH_TASKS, Timing, answer, encode, ids, timed
 
 CALLERS = 32
 ROUNDS = 5
@@ -45,7 +45,7 @@ def title(front, upstream, revision=MODERN):
 async def side_by_side(loads, seconds):
     """A timing for each bridge and call. They take turns, so that a noisy moment hits all alike."""
     totals = [Timing() for _ in loads]
-    for bridge, call in loads:
+    for _, call in loads:
         await timed(call, CALLERS, seconds / 2)
     for _ in range(ROUNDS):
         for total, (bridge, call) in zip(totals, loads, strict=True):
@@ -169,8 +169,9 @@ async def authentication(seconds):
 
 
 async def crowd(seconds):
-    async def park(client):
-        params = {"name": "ask", "arguments": {"text": f"call {next(ids)}"}}
+    async def park(client, declarations):
+        meta = {PREFIX + "clientCapabilities": next(declarations)}
+        params = {"name": "ask", "arguments": {"text": f"call {next(ids)}"}, "_meta": meta}
         return params, await client.request("tools/call", dict(params))
 
     async def resume(client, parked):
@@ -181,12 +182,13 @@ async def crowd(seconds):
         return result is not None and result.text == params["arguments"]["text"]
 
     rows = []
-    # Under `serve` the questions of a stdio server take turns, and parking so many would take minutes.
-    for transport in ("http", "stdio"):
-        async with bridged(transport, transport) as empty, bridged(transport, transport) as full:
+    # Under `serve` a stdio session's questions take turns, so those calls are spread over many sessions to save time.
+    for front, upstream, sessions in [("http", "stdio", 25), ("http", "http", 1), ("stdio", "stdio", 1)]:
+        declarations = [CAPABILITIES, *({**CAPABILITIES, "experimental": {str(n): {}}} for n in range(1, sessions))]
+        async with bridged(front, upstream) as empty, bridged(front, upstream) as full:
             audience = Audience(full.client)
             await audience.grow_to(10_000)
-            parked = await gather_in_batches(partial(park, full.client), 5000)
+            parked = await gather_in_batches(partial(park, full.client, cycle(declarations)), 5000)
             usual, crowded = await side_by_side([(each, each.client.call) for each in (empty, full)], seconds * 1.5)
             memory, share = full.megabytes(), crowded.rate / usual.rate
             served = [
@@ -195,8 +197,8 @@ async def crowd(seconds):
             ]
         rates = [f"{each.rate:,.0f} ({each.cpu_microseconds:.0f})" for each in (usual, crowded)]
         judged = [f"{memory:.0f}", rig.verdict(memory < 400), *rates, f"{share:.0%}", rig.verdict(share >= 0.8)]
-        rows.append([title(transport, transport), *judged, usual.wrong + crowded.wrong + served.count(False)])
-    header = ["MB", "under 400", "usual calls/s (CPU µs)", "beside them", "share", "80% or more", "wrong"]
+        rows.append([title(front, upstream), sessions, *judged, usual.wrong + crowded.wrong + served.count(False)])
+    header = ["sessions", "MB", "under 400", "usual calls/s (CPU µs)", "beside them", "share", "80% or more", "wrong"]
     rig.table(["10,000 listeners and 5,000 parked calls", *header], rows)
 
 

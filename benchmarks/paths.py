@@ -1,19 +1,20 @@
-"""The six paths, through erabridge and each peer that serves them, side by side."""
+"""The six paths, through erabridge and each peer that serves them, side by side. The whole takes about six minutes."""
 
 import argparse
-import contextlib
 import json
 import statistics
 import sys
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import uvloop
 
 import rig
-from load import LEGACY, MODERN, timed
+from load import LEGACY, MODERN, Timing, timed
 
 CALLERS = 32
+USUAL_LEAD, LEADS = 3, {"modern HTTP → legacy stdio": 4}
 FLOOR = "bare forwarder"
 FASTMCP = """
 import json, sys
@@ -62,6 +63,27 @@ def command_of(name, front, era, target):
     return lambda port: [program, target, "--protocol", "auto", "--allow-http"]
 
 
+@dataclass
+class Figures:
+    loaded: Timing
+    alone: Timing
+    megabytes: float
+    start_seconds: float
+
+    def row(self, our_rate):
+        rate = self.loaded.rate
+        return [
+            f"{rate:,.0f}",
+            f"{our_rate / rate:.1f}" if rate else "",
+            f"{self.loaded.wrong + self.alone.wrong:,}",
+            f"{self.alone.percentile(0.5):.2f}",
+            f"{self.alone.percentile(0.99):.2f}",
+            f"{self.loaded.cpu_microseconds:,.0f}",
+            f"{self.megabytes:.0f}",
+            f"{self.start_seconds:.2f}",
+        ]
+
+
 async def measure(command, front, revision, tool, seconds):
     starts = []
     for _ in range(2):
@@ -70,43 +92,61 @@ async def measure(command, front, revision, tool, seconds):
     async with rig.bridge(command, front, revision) as bridge:
         call = partial(bridge.client.call, tool)
         await timed(call, CALLERS, seconds * 2)  # Lets Node's compiler warm up.
-        before = bridge.cpu_seconds()
-        loaded = await timed(call, CALLERS, seconds)
-        cpu, memory = (bridge.cpu_seconds() - before) / max(len(loaded.latencies), 1), bridge.megabytes()
+        loaded, memory = await bridge.load(call, CALLERS, seconds), bridge.megabytes()
         alone = await timed(call, 1, seconds / 2)
-    start = statistics.median([*starts, bridge.start_seconds])
-    figures = [
-        f"{loaded.wrong:,}",
-        f"{alone.percentile(0.5):.2f}",
-        f"{alone.percentile(0.99):.2f}",
-        f"{cpu * 1e6:,.0f}",
-    ]
-    return loaded.rate, [*figures, f"{memory:.0f}", f"{start:.2f}"]
+    return Figures(loaded, alone, memory, statistics.median([*starts, bridge.start_seconds]))
+
+
+def goals(title, results, start_to_beat):
+    """One path's row of goals. A cell is empty if what it compares with did not run."""
+
+    def judged(figure, is_met):
+        return f"{figure}: {rig.verdict(is_met)}"
+
+    ours = results["erabridge"]
+    peers = [each for name, each in results.items() if name not in ("erabridge", FLOOR) and each.loaded.rate]
+    rate = floor = latency = start = ""
+    if peers:
+        lead, goal = ours.loaded.rate / max(peer.loaded.rate for peer in peers), LEADS.get(title, USUAL_LEAD)
+        rate = judged(f"{lead:.1f}x, goal {goal}x", lead >= goal)
+        latency = rig.verdict(
+            not any(
+                peer.alone.percentile(share) <= ours.alone.percentile(share) for peer in peers for share in (0.5, 0.99)
+            )
+        )
+    if FLOOR in results:
+        share = ours.loaded.rate / results[FLOOR].loaded.rate
+        floor = judged(f"{share:.0%}", share >= 0.5)
+    if start_to_beat:
+        start = judged(f"{ours.start_seconds:.2f} s to {start_to_beat:.2f} s", ours.start_seconds <= start_to_beat)
+    return [title, rate, floor, latency, judged(f"{ours.megabytes:.0f}", ours.megabytes < 80), start]
 
 
 async def main(options):
+    by_path = {}
     for title, (revision, front, era, upstream, tool, peers) in PATHS.items():
         if options.only not in title:
             continue
-        async with (
-            rig.http_server(era) if upstream == "http" else contextlib.nullcontext(rig.server_command(era)) as target
-        ):
-            results = {}
+        results = by_path[title] = {}
+        async with rig.target(era, upstream) as target:
             for name in ["erabridge", *([] if options.alone else peers)]:
+                command = command_of(name, front, era, target)
                 try:
-                    results[name] = await measure(
-                        command_of(name, front, era, target), front, revision, tool, options.seconds
-                    )
+                    results[name] = await measure(command, front, revision, tool, options.seconds)
                 except (ConnectionError, TimeoutError) as error:
-                    print(f"{name} does not serve this path: {error!r}")
-        ours = results["erabridge"][0]
-        rows = [
-            [name, f"{rate:,.0f}", f"{ours / rate:.1f}" if rate else "", *rest]
-            for name, (rate, rest) in results.items()
-        ]
+                    if name == "erabridge":
+                        raise
+                    print(f"{name} does not serve this path: {error!r}\n")
         rig.table(
-            [title, "calls/s", "erabridge's lead", "wrong", "p50 ms", "p99 ms", "CPU µs/call", "MB", "start s"], rows
+            [title, "calls/s", "erabridge's lead", "wrong", "p50 ms", "p99 ms", "CPU µs/call", "MB", "start s"],
+            [[name, *figures.row(results["erabridge"].loaded.rate)] for name, figures in results.items()],
         )
+    start = next((results["mcp-remote"].start_seconds for results in by_path.values() if "mcp-remote" in results), None)
+    header = ["lead over the fastest peer", f"half the {FLOOR}", "p50 and p99 below every peer's", "under 80 MB"]
+    rig.table(
+        ["goals", *header, "starts no slower than mcp-remote"],
+        [goals(title, results, start) for title, results in by_path.items()],
+    )
 
 
 if __name__ == "__main__":
@@ -114,4 +154,6 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--only", default="", help="only the paths whose title has these words")
     parser.add_argument("--alone", action="store_true", help="without the peers")
-    uvloop.run(main(parser.parse_args()))
+    arguments = parser.parse_args()
+    with rig.report():
+        uvloop.run(main(arguments))

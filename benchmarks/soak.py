@@ -1,8 +1,8 @@
 """Mixed calls, questions and tasks, while servers are killed, streams are cut and clients vanish.
 
-One bridge stands before each kind of server, with two callers who each have a client of either era. The exit status is 1
-if an invariant broke. The seed fixes the mix and the faults, though not how they interleave. 100,000 calls take about
-two minutes.
+One bridge stands before each kind of server, with two callers who each have a client of either era. The exit status
+is 1 if an invariant broke. The seed fixes the mix and the faults, though not how they interleave. 100,000 calls take
+two to three minutes.
 """
 
 import argparse
@@ -30,6 +30,8 @@ PATIENCE = 90
 """Longer than any wait of the bridge's own, so a call that takes this long hangs."""
 # What vanished clients leave behind must expire while we watch.
 LIMITS = ["--limit", "idle=2s", "--limit", "answer-wait=3s"]
+QUIET_AFTER = 5
+"""Seconds in which an idle bridge closes its sessions and connections."""
 MEMORY_SLACK = 8
 """In MB: the allocator and SQLite's cache keep some."""
 
@@ -48,10 +50,12 @@ class Soak:
 
     async def run(self, calls, fault_every):
         async with self._bridge():
-            # The first call of each kind opens what stays open, such as the store.
-            with contextlib.closing(self._client("ada", MODERN)) as client:
-                for tool in MIX:
-                    await self._call(client, "ada", tool)
+            # A task opens what stays open: the store.
+            for revision in (MODERN, LEGACY):
+                with contextlib.closing(self._client("ada", revision)) as client:
+                    await client.open()
+                    await self._outcome_of(client, "job", f"the first {revision} task")
+            await asyncio.sleep(QUIET_AFTER)
             before = self._holdings()
             await self._phase(calls // 5, fault_every)
             warm = self.process.memory_info().rss / 1e6
@@ -181,7 +185,7 @@ class Soak:
         params |= {"task": {}} if tool == "job" and client.revision == LEGACY else {}
         result = await client.request("tools/call", dict(params))
         if result and result.input_requests:
-            if [asked["params"]["message"] for asked in result.input_requests.values()] != [text]:
+            if any(asked["params"]["message"] != text for asked in result.input_requests.values()):
                 return "it got a bystander's question"
             if self.dice.random() < 0.02:
                 return "abandoned"
@@ -215,6 +219,8 @@ class Soak:
         runs = Counter((self.folder / "ledger").read_text().splitlines())
         self.breaches += [f"{text!r} ran {count} times" for text, count in runs.items() if count > 1]
         self.breaches += [f"{text!r} has a result, and never ran" for text in self.succeeded - runs.keys()]
+        if self.outcomes["correct"] < self.outcomes["error"] or not all(self.outcomes[tool] for tool in MIX):
+            self.breaches.append(f"too few calls succeeded to show anything: {dict(self.outcomes)}")
         if "Traceback" in (log := (self.folder / "log").read_text()):
             self.breaches.append(f"the bridge logged a defect: {log[log.index('Traceback') :][:3000]}")
 
