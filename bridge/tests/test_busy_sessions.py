@@ -5,11 +5,12 @@ import json
 
 import pytest
 
+from erabridge.route.tasks.legacy_source import LegacyTask
 from erabridge.upstream import connection
 from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import question
 from erabridge_compat.protocol import rpc
-from harness import ANSWERS_ALL, MODERN, NEWEST_LEGACY, started
+from harness import ANSWERS_ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, reaches, started, task_of
 from test_http_faults import legacy_server, reply_to, site, stream
 
 
@@ -65,3 +66,15 @@ async def test_a_cancelled_calls_token_serves_the_next_call(lab):
     await client.cancel(first)
     await (second := client.start("tools/call", {**params, "arguments": {"steps": 3}}))
     assert [message["params"]["progress"] for message in second.delivery.messages[:-1]] == [0, 1, 2]
+
+
+async def test_a_dead_servers_question_is_withdrawn_from_its_own_task_alone(lab, monkeypatch):
+    client, _ = await lab.pair(MODERN, NEWEST_LEGACY, capabilities=WITH_TASKS)
+    for _ in range(5):
+        await task_of(client, "job", seconds=3600)
+    await reaches(client, asking := await task_of(client, "job", kinds="form"), "input_required")
+    told, withdraw = [], LegacyTask.withdraw
+    monkeypatch.setattr(LegacyTask, "withdraw", lambda task, question: told.append(task) or withdraw(task, question))
+    await client.start("tools/call", {"name": "crash"})
+    assert "inputRequests" not in await reaches(client, asking, "failed")
+    assert len(told) == 1

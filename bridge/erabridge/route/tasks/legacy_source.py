@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from erabridge.background import now, spawn
 from erabridge.calls import THE_BRIDGE, Call, Question, exchange, serve_later
@@ -26,6 +26,7 @@ class LegacyTasks:
     def __init__(self, connection: Connection, outage_wait: float) -> None:
         self.connection, self.outage_wait = connection, outage_wait
         self.following: dict[str, LegacyTask] = {}
+        self.askers: dict[Question, LegacyTask] = {}
         self.on_idle: Callable[[], object] | None = None
 
     def __bool__(self) -> bool:
@@ -37,6 +38,8 @@ class LegacyTasks:
 
     def end(self, task: "LegacyTask") -> None:
         self.following.pop(task.report.id, None)
+        for question in task.questions:
+            self.askers.pop(question, None)
         self.connection.task_ended(task.report.id)
         if not self.following and self.on_idle is not None:
             self.on_idle()
@@ -51,7 +54,7 @@ class LegacyTasks:
         return self.following.get(string(id) or "")
 
     def withdraw(self, question: Question) -> None:
-        for task in self.following.values():
+        if task := self.askers.get(question):
             task.withdraw(question)
 
 
@@ -100,21 +103,26 @@ class LegacyTask(Source):
             serve_later(call, plain_reply())
 
     @property
+    def questions(self) -> Collection[Question]:
+        return self._asked.keys()
+
+    @property
     def log_level(self) -> str | None:
         return None if self.audience is None else self.audience.origin.envelope.log_level
 
     def take(self, question: Question) -> None:
         def answered(reply: Message) -> None:
-            self._asked.pop(question, None)
+            self._forget(question)
             self._asking_since = None
             question.respond(tasks.related(reply, self.report.id))
 
+        self._family.askers[question] = self
         twin = self._asked[question] = Question(question.request.with_meta(keys.RELATED_TASK, None), answered)
         if self.audience is not None:
             self.audience.ask([twin])
 
     def withdraw(self, question: Question) -> None:
-        if twin := self._asked.pop(question, None):
+        if twin := self._forget(question):
             twin.drop()
             if self.audience is not None:
                 self.audience.withdraw(twin)
@@ -140,6 +148,10 @@ class LegacyTask(Source):
         if (session := self._connection.link.session()) is None:
             return None
         return {"era": "legacy", "id": self.report.id, "session": session, "blocked": self._blocked_id}
+
+    def _forget(self, question: Question) -> Question | None:
+        self._family.askers.pop(question, None)
+        return self._asked.pop(question, None)
 
     def _send(self, method: str) -> asyncio.Future[Message]:
         return self._connection.request(request(method, {"taskId": self.report.id}))
