@@ -79,7 +79,7 @@ def checklist(report: Report) -> Iterator[Item]:
     yield Item(
         "No reliance on roots",
         deprecated("roots/list" in report.questions),
-        "Take paths as tool arguments or from configuration.",
+        "Take paths as tool arguments or settings.",
     )
     yield Item(
         "No reliance on sampling",
