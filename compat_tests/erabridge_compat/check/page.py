@@ -26,9 +26,9 @@ pre { white-space: pre-wrap; background: #8882; padding: .6rem; font-size: .85em
 .failed { color: light-dark(#b3101e, #ff7b72); font-weight: 600 } .skipped { opacity: .6 }
 @media (max-width: 44rem) {
   :root { font-size: 13px } th, td { padding: .3rem .25rem }
-  .matrix tr { display: grid; grid-template-columns: repeat(var(--columns), 1fr); font-size: .9rem }
+  .matrix tr { display: grid; grid-template-columns: repeat(var(--columns), minmax(0, 1fr)); font-size: .9rem }
   .matrix tr > :first-child { grid-column: 1 / -1; border: 0; font-size: 1rem }
-  .matrix thead { position: sticky; top: 0; z-index: 1 } .matrix thead th { font-size: .8rem; padding-inline: .1rem }
+  .matrix thead { position: sticky; top: 0; z-index: 1 } .matrix thead th { white-space: normal }
   .matrix thead th:first-child { display: none }
 }
 </style>"""
