@@ -11,6 +11,13 @@ CACHEABLE = frozenset(
 
 MODERN_ONLY = frozenset({"server/discover", "subscriptions/listen"})
 
+DEPRECATED = {
+    "roots/list": "roots",
+    "sampling/createMessage": "sampling",
+    **dict.fromkeys(("logging/setLevel", "notifications/message"), "logging"),
+}
+"""The feature that each belongs to."""
+
 LEGACY_ONLY = frozenset(
     {
         "initialize",

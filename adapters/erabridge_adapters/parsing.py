@@ -18,9 +18,8 @@ from erabridge_adapters.messages import (
 )
 
 _decode = msgspec.json.Decoder(Message).decode
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_STRING_OR_BRACE = re.compile(_STRING.pattern + rb"|[{}]", re.DOTALL)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STRING_OR_BRACE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[{}]', re.DOTALL)
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _ID = rb'"id"\s*:\s*(\d{1,18}|"[\w.-]{0,100}")'
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"'
@@ -61,7 +60,9 @@ def parse_from_server(data: bytes) -> list[Message]:
 def nests_deeper(data: bytes, limit: int) -> bool:
     if len(data) <= limit or data.count(b"[") + data.count(b"{") <= limit:
         return False
-    brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
+    # Once the escapes are gone, two quotes in a row can go too without changing what is inside a string.
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])
     return any(map(limit.__lt__, accumulate(map(_DEPTH_STEP.__getitem__, brackets))))
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field
 from typing import Any, Literal, get_args
 
 from erabridge.limits import Limits
@@ -26,6 +26,15 @@ def option(default: Any, group: str, help: str, metavar: str | None = None, *fla
     if callable(default):
         return field(default_factory=default, repr=not secret, metadata=metadata)
     return field(default=default, repr=not secret, metadata=metadata)
+
+
+def flags_of(field: Field[Any]) -> tuple[str, ...]:
+    flags: tuple[str, ...] = field.metadata["flags"]
+    return flags or (f"--{field.name.replace('_', '-')}",)
+
+
+def group_of(name: str) -> str | None:
+    return Options.__dataclass_fields__[name].metadata.get("group")
 
 
 @dataclass(frozen=True, kw_only=True)

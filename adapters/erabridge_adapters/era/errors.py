@@ -1,13 +1,26 @@
 """Error codes whose meaning depends on the era."""
 
 from erabridge_adapters.codec import Fields, dig, fields, load, text
-from erabridge_adapters.messages import INTERNAL_ERROR, RpcError
+from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 
 RESOURCE_NOT_FOUND = -32002
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
+
+CALLERS_MISTAKES = frozenset(
+    {
+        INVALID_REQUEST,
+        METHOD_NOT_FOUND,
+        INVALID_PARAMS,
+        RESOURCE_NOT_FOUND,
+        HEADER_MISMATCH,
+        MISSING_CAPABILITY,
+        URL_ELICITATION_REQUIRED,
+    }
+)
+"""The codes that blame the request or the client, and not the server."""
 
 MODERN_REFUSALS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 RESERVED = range(-32099, -32019)

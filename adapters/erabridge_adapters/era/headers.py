@@ -13,6 +13,8 @@ from erabridge_adapters.tools import Tool
 Received = Mapping[bytes, bytes]
 """A request's headers, with names in lower case."""
 
+TRACE_CONTEXT = ("traceparent", "tracestate", "baggage")
+
 _NAME_FIELD = {
     "tools/call": "name",
     "prompts/get": "name",
@@ -30,6 +32,15 @@ def standard_headers(message: Message, version: str) -> dict[str, str]:
     if (name := _name_of(message)) is not None:
         headers["Mcp-Name"] = _encode(name)
     return headers
+
+
+def with_trace_context(request: Message, received: Received) -> Message:
+    """W3C trace context from HTTP headers goes into `_meta`, which every transport carries, unless it has its own."""
+    if request.param("_meta", TRACE_CONTEXT[0]) is None:
+        for name in TRACE_CONTEXT:
+            if value := received.get(name.encode()):
+                request = request.with_meta(name, value.decode("latin-1"))
+    return request
 
 
 def param_headers(request: Message, tool: Tool, received: Received | None) -> dict[str, str]:

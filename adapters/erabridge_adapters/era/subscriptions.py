@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from erabridge_adapters.codec import Fields, dig
+from erabridge_adapters.codec import Fields, dig, edit
 from erabridge_adapters.era import keys
 from erabridge_adapters.messages import INVALID_PARAMS, Message, RpcError, notification, success
 
@@ -18,6 +18,15 @@ FILTER_OF = {f"notifications/{feature}/list_changed": name for name, feature in 
 
 def list_changes_offered(capabilities: Any) -> Fields:
     return {name: True for name, feature in _LISTS.items() if dig(capabilities, feature, "listChanged") is True}
+
+
+def offer_list_changes(capabilities: Fields) -> None:
+    for feature in _LISTS.values():
+        edit(capabilities, feature, lambda offer: offer.update(listChanged=True))
+
+
+def lists_in(wanted: Fields) -> Fields:
+    return {name: True for name in _LISTS if wanted.get(name) is True}
 
 
 def offers_resource_updates(capabilities: Any) -> bool:

@@ -17,7 +17,7 @@ from erabridge_adapters.messages import Message
 class Gate:
     """A request passes audit, policy, validation, confirmation and the filters, in that order."""
 
-    def __init__(self, options: Options, host: Host) -> None:
+    def __init__(self, options: Options, host: Host, last_filter: Filter | None = None) -> None:
         access = host.access
         if access.is_authenticated and options.sharing == "single":
             raise StartError(
@@ -33,7 +33,7 @@ class Gate:
             self.sealing = Sealing(
                 options.identity, host.keeper.lasting, options.limits.answer_wait, self.route.board.key_of
             )
-        filters = [each for each in (self.sealing, policy, *self._other_filters(host)) if each is not None]
+        filters = [each for each in (self.sealing, policy, *self._other_filters(host), last_filter) if each is not None]
         self._screen = Screen(filters, self.route.serve) if filters else None
         self.serve: Serve = self.route.serve if self._screen is None else self._screen.serve
         if options.confirm_tools:

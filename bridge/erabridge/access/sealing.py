@@ -30,7 +30,7 @@ class Sealing(Filter):
     def owns(self, request: Message, caller: Caller) -> bool:
         """Whether a request carries a handle that was sealed for this server."""
         named = request.param("taskId") or next(iter(items(request.param("notifications", TASK_IDS)) or ()), None)
-        return self._open_state(request, caller) is not None or self._open_id(named, caller) is not None
+        return self._open_state(request, caller) is not None or self.open_id(named, caller) is not None
 
     def request(self, request: Message, origin: Origin) -> Message:
         params, method = request.params, request.method
@@ -47,13 +47,13 @@ class Sealing(Filter):
                 "2.0", request.id, method, rest if sealed[0] is None else {**rest, "requestState": sealed[0]}
             )
         if method.startswith("tasks/") and method != "tasks/list":
-            if (id := self._open_id(request.param("taskId"), origin.caller)) is None:
+            if (id := self.open_id(request.param("taskId"), origin.caller)) is None:
                 if origin.client is None:
                     tasks.require_extension(origin.envelope)
                 raise tasks.unknown_task()
             return request.with_params({"taskId": id})
         if method == subscriptions.LISTEN and TASK_IDS in (wanted := subscriptions.filter_of(request)):
-            opened = [self._open_id(id, origin.caller) for id in subscriptions.names_in(wanted, TASK_IDS)]
+            opened = [self.open_id(id, origin.caller) for id in subscriptions.names_in(wanted, TASK_IDS)]
             return request.with_params({"notifications": {**wanted, TASK_IDS: [id for id in opened if id is not None]}})
         return request
 
@@ -100,7 +100,7 @@ class Sealing(Filter):
     def _seal_id(self, id: Any, caller: Caller) -> str:
         return self._sealer.seal(id, "server's task", self._server, caller.name)
 
-    def _open_id(self, id: Any, caller: Caller) -> Any:
+    def open_id(self, id: Any, caller: Caller) -> Any:
         return self._sealer.open(id, "server's task", self._server, caller.name)
 
     def _seal_task(self, task: Fields, caller: Caller) -> None:

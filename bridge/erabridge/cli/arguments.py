@@ -11,7 +11,7 @@ import typer
 
 from erabridge import log
 from erabridge.limits import Limits, parse_amount
-from erabridge.options import Access, Options, StartError
+from erabridge.options import Access, Options, StartError, flags_of
 
 T = TypeVar("T")
 PAIR = "\0"
@@ -121,11 +121,6 @@ def with_pairs_joined(words: list[str]) -> list[str]:
             name = rest.pop(0)
             joined.append(f"{name}{PAIR}{rest.pop(0) if rest and rest[0] != '--' else ''}")
     return joined + rest
-
-
-def flags_of(field: dataclasses.Field[Any]) -> tuple[str, ...]:
-    flags: tuple[str, ...] = field.metadata["flags"]
-    return flags or (f"--{field.name.replace('_', '-')}",)
 
 
 def _is_among(field: dataclasses.Field[Any], wanted: Collection[str]) -> bool:

@@ -30,7 +30,8 @@ async def _demo() -> None:
     options = Options(command=[sys.executable, "-m", "erabridge_compat.mock", _SERVER_REVISION], trace=True)
     listener = listen("127.0.0.1", 0)
     client = Client(url_of(listener), NEWEST_MODERN.name, capabilities={"elicitation": {}}, answer=_answer)
-    async with serving(App(Host(_trace=Trace(sys.stdout, longest=400)), "127.0.0.1", options), listener), client:
+    bridge = App(Host(_trace=Trace(sys.stdout, longest=400)), "127.0.0.1", options).mount_one(options)
+    async with serving(bridge, listener), client:
         print("\n1. The client discovers. The bridge finds the server's era, and opens a session.\n")
         await client.request("server/discover")
         print("\n2. The server's state lasts between stateless requests.\n")

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import sys
+from enum import StrEnum, auto
 from typing import Annotated
 
 import typer
@@ -18,6 +19,17 @@ CallsFile = Annotated[str | None, typer.Option("--calls", metavar="FILE", help="
 ConfigFile = Annotated[str | None, typer.Argument(help="Without it, the config files that are found are listed.")]
 Only = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this server.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the change, and write nothing.")]
+AdminPort = Annotated[int | None, typer.Option(help="The bridge's admin port on this machine.")]
+AdminUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="Or its address. The token is ERABRIDGE_ADMIN_TOKEN.")
+]
+
+
+class Order(StrEnum):
+    pause = auto()
+    resume = auto()
+    rollback = auto()
+
 
 app = typer.Typer(
     help="A bridge between revisions of the Model Context Protocol.",
@@ -61,11 +73,51 @@ def serve(
     given: Given,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Serve each server in this file, at /NAME/mcp.")
+    ] = None,
+    admin_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve metrics and a status page.")] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="ERABRIDGE_STORE", help="Be a replica, with this Redis.")
+    ] = None,
 ) -> None:
     """Serve any number of clients over HTTP, at /mcp."""
+    if config or store or admin_port is not None:
+        from erabridge.cli import fleet
+
+        return fleet.serve(given, config, host, port, admin_port, store)
     from erabridge.cli.serve import serve
 
-    serve(given.options(), given.access(), host, port)
+    return serve(given.options(), given.access(), host, port)
+
+
+@app.command()
+def config(
+    file: Annotated[str | None, typer.Argument(help="A fleet's file, or a client's config file.")] = None,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of a fleet's file.")] = False,
+) -> None:
+    """Check a file for `serve --config`."""
+    from erabridge.cli import fleet
+
+    if (file is None) != schema:
+        raise StartError("give a file or --schema")
+    fleet.print_schema() if file is None else fleet.check_config(file)
+
+
+@app.command()
+def status(admin_port: AdminPort = None, admin_url: AdminUrl = None, as_json: Json = False) -> None:
+    """Show a running bridge's servers, rollouts and clients."""
+    from erabridge.cli import admin
+
+    admin.status(admin_port, admin_url, as_json)
+
+
+@app.command()
+def rollout(order: Order, name: str, admin_port: AdminPort = None, admin_url: AdminUrl = None) -> None:
+    """Pause, resume or roll back a server's next version."""
+    from erabridge.cli import admin
+
+    admin.steer(order.name, name, admin_port, admin_url)
 
 
 @app.command()

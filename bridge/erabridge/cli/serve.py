@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
+from typing import Protocol
 
 import uvicorn
 
@@ -13,7 +14,8 @@ from erabridge import log
 from erabridge.background import spawn
 from erabridge.cli.arguments import checked
 from erabridge.cli.process import run_loop, stop_signal
-from erabridge.front.app import App, Bridge
+from erabridge.front.app import Bridge
+from erabridge.front.asgi import Receive, Scope, Send
 from erabridge.options import Access, Options, StartError
 
 _BACKLOG = 4096
@@ -22,7 +24,7 @@ _KEEP_ALIVE = 75  # Longer than proxies keep theirs, so that we never close one 
 
 def serve(options: Options, access: Access, host: str, port: int) -> None:
     bridge = checked(lambda: Bridge(options, access, host=host))
-    _allow_many_files()
+    allow_many_files()
     run_loop(_serve(bridge, listen(host, port), check=options.url is not None))
 
 
@@ -40,6 +42,14 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp"
 
 
+class Living(Protocol):
+    """An ASGI app with a start and an end."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+    async def __aenter__(self) -> object: ...
+    async def __aexit__(self, *error: object) -> None: ...
+
+
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -47,7 +57,7 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(bridge: App, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(bridge: Living, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         bridge,
         interface="asgi3",
@@ -84,7 +94,7 @@ async def _serve(bridge: Bridge, listener: socket.socket, *, check: bool) -> Non
         await stop.wait()
 
 
-def _allow_many_files() -> None:
+def allow_many_files() -> None:
     """Each listener holds a socket, and the usual soft limit is 1,024."""
     if sys.platform != "win32":
         import resource

@@ -57,14 +57,16 @@ class _Job:
                 self.report.append(f"{place[-1]}: left as it is, because {obstacle}")
                 continue
             wrapping.wrap(editor := passage.editor(text), passage.path_to(place), server, self.python)
-            self.layouts.remember(place, _unwrapped(passage, editor.text, place), text)
+            self.layouts.remember(place, wrapping.unwrapped(passage, editor.text, place), text)
             text = self._tell(place, server, passage, editor.text)
         return text
 
     def unwrap(self, passage: config.Passage, text: str) -> str:
         for place, server in reversed(passage.servers.items()):
             if place[-1] in self.names and wrapping.is_wrapped(server):
-                text = self._tell(place, server, passage, self.layouts.recall(place, _unwrapped(passage, text, place)))
+                text = self._tell(
+                    place, server, passage, self.layouts.recall(place, wrapping.unwrapped(passage, text, place))
+                )
             elif place[-1] in self.names:
                 self.report.append(f"{place[-1]}: left as it is, because it was not wrapped")
         return text
@@ -72,11 +74,6 @@ class _Job:
     def _tell(self, place: config.Keys, old: wrapping.Server, passage: config.Passage, text: str) -> str:
         self.report += place[-1], f"  - {_outline(old)}", f"  + {_outline(passage.server_in(text, place))}"
         return text
-
-
-def _unwrapped(passage: config.Passage, text: str, place: config.Keys) -> str:
-    wrapping.unwrap(editor := passage.editor(text), passage.path_to(place), passage.server_in(text, place))
-    return editor.text
 
 
 def _outline(server: wrapping.Server) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from erabridge.clients.config import URL_KEYS, Editor, Keys
+from erabridge.clients.config import URL_KEYS, Editor, Keys, Passage
 
 Server = Mapping[str, Any]
 
@@ -72,7 +72,12 @@ def wrap(editor: Editor, path: Keys, server: Server, python: str) -> None:
     return put([*path, *nest, "args"], [*RUN, "--", launch[key]])
 
 
-def unwrap(editor: Editor, path: Keys, server: Server) -> None:
+def unwrapped(passage: Passage, text: str, place: Keys) -> str:
+    _unwrap(editor := passage.editor(text), passage.path_to(place), passage.server_in(text, place))
+    return editor.text
+
+
+def _unwrap(editor: Editor, path: Keys, server: Server) -> None:
     nest, key, launch = launch_of(server)
     if "--" not in (arguments := launch["args"]):
         return _unwrap_remote(editor, path, server)

@@ -1,7 +1,6 @@
 """The HTTP front as an ASGI app."""
 
 import asyncio
-from collections.abc import Awaitable
 from typing import Self
 
 from erabridge.access.gate import Gate
@@ -16,14 +15,16 @@ READY_WAIT = 5.0
 
 
 class App:
-    """A site, with a start and an end. `only` is its one server, unless a subclass mounts several."""
+    """A site, with a start and an end. `only` is its one server, unless it has several."""
 
     def __init__(self, host: Host, address: str, only: Options | None) -> None:
         self._host = host
         self._site = Site(host.access, address, self._is_ready, only)
-        if only is not None:
-            self._site.mount({"": Endpoints(Desk(Gate(only, host), host))})
         self._is_open = False
+
+    def mount_one(self, options: Options) -> Self:
+        self._site.mount({"": Endpoints(Desk(Gate(options, self._host), self._host))})
+        return self
 
     async def __aenter__(self) -> Self:
         if not self._is_open:
@@ -46,8 +47,8 @@ class App:
         elif scope["type"] == "lifespan":
             await self._live(receive, send)
 
-    def _is_ready(self, prefix: str) -> Awaitable[bool]:
-        return self._site.servers[prefix].desk.target.gates[0].route.answers(READY_WAIT)
+    async def _is_ready(self, prefix: str) -> bool:
+        return await self._site.servers[prefix].desk.target.gates[0].route.answers(READY_WAIT)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -70,6 +71,7 @@ class Bridge(App):
 
     def __init__(self, options: Options, access: Access | None = None, *, host: str = "127.0.0.1") -> None:
         super().__init__(Host(access or Access()), host, options)
+        self.mount_one(options)
 
     async def is_ready(self) -> bool:
         """Whether the server answers now. This is what `/readyz` reports."""

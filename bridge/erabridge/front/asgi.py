@@ -28,6 +28,8 @@ class ClientLeftError(Exception):
 class Http:
     on_refusal: Callable[[], object] | None = None
     """Set where the server judges the caller's credential, so that its refusal is passed on as one."""
+    content = b""
+    """The body, once it has been read."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope, self.receive, self.send = scope, receive, send
@@ -49,6 +51,8 @@ class Http:
             self.response_headers.append((b"www-authenticate", challenge.encode("latin-1", "replace")))
 
     async def body(self, limits: Limits) -> bytes:
+        if self.content:
+            return self.content
         event = await self.receive()
         first: bytes = event.get("body", b"")
         parts, size = [first], len(first)
@@ -62,7 +66,8 @@ class Http:
             error = HttpError(413, "")
             error.reply = limits.reached("message_size").reply
             raise error
-        return b"".join(parts)
+        self.content = b"".join(parts)
+        return self.content
 
     async def respond(self, status: int, body: bytes = b"", content_type: tuple[bytes, bytes] = JSON) -> None:
         headers = self.response_headers

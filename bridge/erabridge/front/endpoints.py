@@ -40,14 +40,18 @@ class Endpoints:
         self.sessions.close_all()
         await self.desk.close()
 
-    async def _read(self, http: Http) -> Parsed:
+    async def read(self, http: Http) -> Parsed:
         # A page can post other types without asking the browser for leave.
         if http.headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
             raise HttpError(415, "The Content-Type must be application/json")
         return self.desk.parse(await http.body(self.desk.limits))
 
     async def _post(self, http: Http, caller: Caller) -> None:
-        parsed = await self._read(http)
+        await self.take(http, caller, await self.read(http))
+
+    async def take(self, http: Http, caller: Caller, parsed: Parsed) -> None:
+        if b"traceparent" in http.headers and isinstance(parsed, Message) and parsed.method:
+            parsed = headers.with_trace_context(parsed, http.headers)
         response = Response(http, self.desk, self._watch)
         session_id = http.headers.get(b"mcp-session-id")
         claims_legacy = http.headers.get(b"mcp-protocol-version") in _LEGACY_VERSIONS
@@ -148,7 +152,7 @@ class Endpoints:
         session = self.sessions.find(
             parse_qs(http.scope["query_string"].decode("latin-1")).get("sessionId", [""])[0], caller
         )
-        parsed = await self._read(http)
+        parsed = await self.read(http)
         if session.stream is None:
             raise HttpError(404, "The session's event stream has closed")
         session.channel.receive(parsed, _OnStream(session.stream))

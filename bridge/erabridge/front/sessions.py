@@ -19,8 +19,8 @@ _SAFE_FOR = 60.0
 
 
 class HttpSession:
-    def __init__(self, desk: Desk, caller: Caller) -> None:
-        self.id = secrets.token_urlsafe(24)
+    def __init__(self, desk: Desk, caller: Caller, id_prefix: str) -> None:
+        self.id = id_prefix + secrets.token_urlsafe(24)
         self.channel = Channel(desk, caller, self.push, lambda: self.stream is not None)
         self.used_at = now()
         self.stream: Response | None = None
@@ -60,6 +60,9 @@ class HttpSession:
 
 
 class Sessions:
+    id_prefix = ""
+    """Names the replica, where there are several."""
+
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._by_id: dict[str, HttpSession] = {}
@@ -75,7 +78,7 @@ class Sessions:
                 raise limits.reached("sessions")
             log.warning("closed the least used client session", reason=limits.describe("sessions"))
             self.close(min(idle, key=lambda session: session.used_at))
-        session = HttpSession(self._desk, caller)
+        session = HttpSession(self._desk, caller, self.id_prefix)
         self._by_id[session.id] = session
         self._sweep = self._sweep or later(min(60, limits.idle), self._close_idle)
         return session

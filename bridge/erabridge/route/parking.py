@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from erabridge.background import later
-from erabridge.calls import Call, Question, Serve
+from erabridge.calls import Call, Caller, Question, Serve
 from erabridge.limits import Limits
 from erabridge.state.keeper import Keeper
 from erabridge_adapters.codec import Fields, load
@@ -31,7 +31,10 @@ class Parking:
         if request.method not in CARRIERS:
             return self._onward(call)
         state = request.params.get("requestState") if request.params else None
-        if state is not None and (ticket := self._sealer.open(load(state), *_binding(call))) is not None:
+        if (
+            state is not None
+            and (ticket := self._sealer.open(load(state), *_binding(call.request, call.origin.caller))) is not None
+        ):
             if (conversation := self._parked.get(ticket)) is None:
                 raise unusable_state()
             call.origin.caller.require_vouching()
@@ -39,13 +42,19 @@ class Parking:
         # Any other state is a modern server's own, or is refused where a legacy server is found.
         return self._onward(Conversation(call, self))
 
+    def holder_of(self, request: Message, caller: Caller) -> str | None:
+        """The instance of the bridge that parked the call which this request resumes."""
+        state = request.param("requestState")
+        ticket = None if state is None else self._sealer.open(state, *_binding(request, caller))
+        return None if ticket is None else str(ticket).partition(".")[0]
+
     def park(self, conversation: "Conversation", call: Call) -> tuple[str, str]:
         """A ticket, and the handle that the client gets for it."""
         if len(self._parked) >= self.limits.parked:
             raise self.limits.reached("parked")
         ticket = f"{self._instance}.{next(self._tickets)}"
         self._parked[ticket] = conversation
-        return ticket, self._sealer.seal(ticket, *_binding(call))
+        return ticket, self._sealer.seal(ticket, *_binding(call.request, call.origin.caller))
 
     def release(self, ticket: str) -> None:
         del self._parked[ticket]
@@ -60,8 +69,8 @@ def unusable_state() -> RpcError:
     return RpcError(INVALID_PARAMS, words)
 
 
-def _binding(call: Call) -> tuple[str, ...]:
-    return PURPOSE, call.origin.caller.name, questions.fingerprint(call.request)
+def _binding(request: Message, caller: Caller) -> tuple[str, ...]:
+    return PURPOSE, caller.name, questions.fingerprint(request)
 
 
 class Conversation(Call):

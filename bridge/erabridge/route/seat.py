@@ -11,7 +11,7 @@ from erabridge.calls import Call, LegacyClient, Origin, Relay, exchange
 from erabridge_adapters.codec import text
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, failure, request
 
-_STANDING_ORDERS = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel")
+STANDING_ORDERS = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel")
 _MOST_WAITING_NOTIFICATIONS = 1000
 
 
@@ -32,8 +32,7 @@ def pauses() -> Iterator[float]:
 class Seat:
     def __init__(self, client: LegacyClient, origin: Origin, connect: Callable[["Seat"], Awaitable[Partner]]) -> None:
         self.client, self.origin = client, origin
-        self.standing_orders: dict[str, Message] = {}
-        """The subscriptions and the log level, which a new partner is given first."""
+        self.standing_orders = StandingOrders()
         self._connect = connect
         self._partner: Partner | None = None
         self._waiting: deque[Call | Message] = deque()
@@ -44,8 +43,8 @@ class Seat:
     def serve(self, call: Call) -> None:
         if self._partner is None:
             self._wait(call)
-        elif call.request.method in _STANDING_ORDERS:
-            self._partner.serve(_StandingOrder(call, self))
+        elif call.request.method in STANDING_ORDERS:
+            self._partner.serve(StandingOrder(call, self.standing_orders))
         else:
             self._partner.serve(call)
 
@@ -117,10 +116,18 @@ class Seat:
                 entry.finish(reply)
 
 
-class _StandingOrder(Relay):
-    def __init__(self, parent: Call, seat: Seat) -> None:
+class StandingOrders(dict[str, Message]):
+    """A session's subscriptions and log level, which a new partner is given first."""
+
+    @property
+    def level(self) -> Message | None:
+        return self.get(text(None))
+
+
+class StandingOrder(Relay):
+    def __init__(self, parent: Call, orders: StandingOrders) -> None:
         super().__init__(parent, parent.request)
-        self._orders = seat.standing_orders
+        self._orders = orders
 
     def finish(self, reply: Message) -> None:
         order = self.request

@@ -24,6 +24,9 @@ class Keeper:
             self._store = SqliteStore(self.instance)
         return self._store
 
+    def use(self, store: Store) -> None:
+        self._store = store
+
     async def close(self) -> None:
         if self._store is not None:
             await self._store.close()

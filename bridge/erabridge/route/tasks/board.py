@@ -40,6 +40,9 @@ class Board:
     def __len__(self) -> int:
         return len(self._held)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._held
+
     def check_room(self) -> None:
         if len(self._held) >= self._limits.tasks:
             raise self._limits.reached("tasks")

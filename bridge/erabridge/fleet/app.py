@@ -1,0 +1,149 @@
+"""The HTTP front of a fleet. It keeps the mounted servers in step with the plans."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
+
+from erabridge import log
+from erabridge.background import spawn
+from erabridge.calls import ANYONE
+from erabridge.fleet.backend import Backend
+from erabridge.fleet.ledger import FileLedger, Ledger
+from erabridge.fleet.plan import Plan
+from erabridge.fleet.progress import Progress
+from erabridge.fleet.rollout import Rollout
+from erabridge.front.app import READY_WAIT, App
+from erabridge.front.desk import Desk
+from erabridge.front.endpoints import Endpoints
+from erabridge.host import Host
+from erabridge.state.store import StoreError
+from erabridge_adapters.messages import RpcError
+
+if TYPE_CHECKING:
+    from erabridge.fleet.replicas.replica import Replica
+
+_TICK = 0.25
+_TICKS_A_TIDYING = 8
+
+
+class Fleet(App):
+    def __init__(self, plans: Mapping[str, Plan], host: Host, address: str, replica: "Replica | None") -> None:
+        """A lone server whose name is empty is at `/mcp`."""
+        super().__init__(host, address, plans[""].current if "" in plans else None)
+        self.rollouts: dict[str, Rollout] = {}
+        self.endpoints: dict[str, Endpoints] = {}
+        self._replica, self.members = replica, replica.members if replica else None
+        self.is_authenticated = host.access.is_authenticated
+        self._first_plans = plans
+        self._ledger: Ledger = FileLedger() if replica is None else replica.members.ledger
+        self._ledger_fault: str | None = None
+        self._changing = asyncio.Lock()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        if self.members is not None:
+            await self.members.open()
+        await self.apply(self._first_plans)
+        self._ticking = spawn(self._tick())
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self._ticking.cancel()
+        await self.agree()
+        if self.members is not None:
+            await self.members.leave()
+        await asyncio.gather(super().__aexit__(), *self._chores)
+        if self._replica is not None:
+            await self._replica.close()
+
+    async def apply(self, plans: Mapping[str, Plan]) -> None:
+        """All or nothing: raises StartError if any server cannot be set up."""
+        async with self._changing:
+            rollouts = {name: self.rollouts.get(name) or Rollout(plan, self._host) for name, plan in plans.items()}
+            progress = {name: self._progress_for(rollouts[name], plan) for name, plan in plans.items()}
+            before = {each.plan.edition for each in self._under_way()}
+            # A verdict must be known before `next` gets its first call.
+            await self._exchange([each for each in progress.values() if each and each.plan.edition not in before])
+            backends = {name: rollouts[name].prepare(plan) for name, plan in plans.items()}
+            for name in self.rollouts.keys() - plans.keys():
+                self.rollouts[name].apply(self.rollouts[name].plan, [], None)
+            for name, plan in plans.items():
+                self._mount(name, rollouts[name], plan, backends[name], progress[name])
+            self._tidy()
+            with contextlib.suppress(StoreError):
+                for edition in before - {each.plan.edition for each in self._under_way()}:
+                    await self._ledger.forget(edition)
+
+    async def agree(self) -> bool:
+        """Record what was decided here, and learn what was decided elsewhere. False if the store failed."""
+        async with self._changing:
+            return await self._exchange(self._under_way())
+
+    def _under_way(self) -> list[Progress]:
+        return [rollout.progress for rollout in self.rollouts.values() if rollout.progress is not None]
+
+    def _progress_for(self, rollout: Rollout, plan: Plan) -> Progress | None:
+        if plan.next is None:
+            return None
+        if rollout.progress is not None and rollout.progress.plan.edition == plan.next.edition:
+            return rollout.progress
+        return Progress(plan.next, rollout.settle)
+
+    def _mount(
+        self, name: str, rollout: Rollout, plan: Plan, backends: list[Backend], progress: Progress | None
+    ) -> None:
+        is_news = name not in self.rollouts or plan != rollout.plan
+        if is_news and (caveat := plan.caveat(self.is_authenticated)):
+            log.warning(caveat, server=name)
+        rollout.apply(plan, backends, progress)
+        if name in self.rollouts:
+            self.endpoints[name].desk.read_options()
+        else:
+            self.rollouts[name], desk = rollout, Desk(rollout, self._host)
+            self.endpoints[name] = Endpoints(desk) if self._replica is None else self._replica.endpoints(desk, rollout)
+
+    async def _exchange(self, under_way: list[Progress]) -> bool:
+        try:
+            for progress in under_way:
+                await progress.save(self._ledger)
+            records = await self._ledger.read([progress.plan.edition for progress in under_way]) if under_way else []
+        except StoreError as error:
+            if self._ledger_fault != str(error):
+                log.error("rollouts are not being recorded", cause=error)
+            self._ledger_fault = str(error)
+            return False
+        self._ledger_fault = None
+        for progress, record in zip(under_way, records, strict=True):
+            progress.adopt(record)
+        return True
+
+    def _tidy(self) -> None:
+        for name, rollout in list(self.rollouts.items()):
+            rollout.tidy()
+            if rollout.current is None and not any(backend.is_needed for backend in rollout.retired):
+                del self.rollouts[name]
+                self._chores.add(closing := spawn(self.endpoints.pop(name).close()))
+                closing.add_done_callback(self._chores.discard)
+        if (mounted := {name and f"{name}/": each for name, each in self.endpoints.items()}) != self._site.servers:
+            self._site.mount(mounted)
+
+    async def _tick(self) -> None:
+        while True:
+            for _ in range(_TICKS_A_TIDYING):
+                await asyncio.sleep(_TICK)
+                # Without the ledger, another replica's verdict or pause may be unknown here.
+                if await self.agree() or self.members is None:
+                    for progress in self._under_way():
+                        progress.advance_if_due()
+            async with self._changing:
+                self._tidy()
+
+    async def _is_ready(self, prefix: str) -> bool:
+        if (rollout := self.rollouts.get(prefix.removesuffix("/"))) is None:
+            return True  # The fleet is, whatever its servers do.
+        try:
+            return await rollout.at(rollout.position_of(ANYONE)).gate.route.answers(READY_WAIT)
+        except RpcError:
+            return False

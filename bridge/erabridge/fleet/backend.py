@@ -1,0 +1,83 @@
+"""One version of a server, and what still needs it."""
+
+from typing import Any
+
+from erabridge.access.gate import Gate
+from erabridge.access.screen import Filter
+from erabridge.background import now
+from erabridge.host import Host
+from erabridge.options import Options
+from erabridge_adapters.codec import dig, items, string
+from erabridge_adapters.era import tasks
+from erabridge_adapters.messages import Message
+from erabridge_adapters.revisions import NEWEST_MODERN, Era
+
+_ENDED = ("completed", "failed", "cancelled")
+_KEPT_AFTER_THE_END = 300.0
+
+
+def handle_in(request: Message) -> str | None:
+    """What ties a request to an earlier one."""
+    if not (params := request.params):
+        return None
+    if "requestState" in params or "taskId" in params:
+        return string(params.get("requestState")) or string(params.get("taskId"))
+    if "notifications" in params:
+        return string(next(iter(items(request.param("notifications", tasks.TASK_IDS)) or ()), None))
+    return None
+
+
+class Backend:
+    def __init__(self, options: Options, host: Host, filter: Filter) -> None:
+        self.gate = Gate(options, host, filter)
+        self.side = "retired"
+        self.running = 0
+        self.is_failing = False
+        self._handles: dict[str, float] = {}
+        """Those that it gave out, and until when each may come back."""
+
+    @property
+    def era(self) -> Era | None:
+        """In which modern clients' requests reach it, if that is known yet."""
+        route = self.gate.route
+        revision = route.spoken.get(NEWEST_MODERN) or route.revision
+        return revision.era if revision else None
+
+    @property
+    def health(self) -> str:
+        server = self.gate.route.server
+        if server.failure is not None:
+            return "down"
+        return "failing" if self.is_failing else "up" if server.was_reached else "not started"
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.running or self._handles or len(self.gate.route.board))
+
+    def gave_out(self, handle: str) -> bool:
+        return handle in self._handles
+
+    def note_handles(self, request: Message, handle: str | None, reply: Message, outcome: str) -> None:
+        limits, result = self.gate.options.limits, reply.result or {}
+        if handle is not None and request.method.startswith("tasks/"):
+            if reply.error is None or handle in self._handles:
+                has_ended = request.method == "tasks/result" or dig(result, "status") in _ENDED or reply.error
+                self._keep(handle, _KEPT_AFTER_THE_END if has_ended else limits.idle)
+            return
+        if handle is not None:
+            self._handles.pop(handle, None)
+        if outcome == "input_required":
+            self._keep(result.get("requestState"), limits.answer_wait)
+        elif outcome == "task":
+            self._keep(result.get("taskId") or dig(result, "task", "taskId"), limits.idle)
+
+    def forget_expired(self) -> None:
+        if self._handles:
+            moment = now()
+            self._handles = {handle: until for handle, until in self._handles.items() if until > moment}
+
+    def _keep(self, handle: Any, seconds: float) -> None:
+        if (key := string(handle)) is not None:
+            self._handles[key] = now() + seconds
+            if len(self._handles) > self.gate.options.limits.tasks:
+                del self._handles[next(iter(self._handles))]  # Its seal still says whose it is.

@@ -1,0 +1,109 @@
+"""Clients that outlast a request, and so must follow when their side changes."""
+
+import random
+from collections.abc import Callable
+
+from erabridge.access.screen import Filter
+from erabridge.calls import Call, Origin, exchange
+from erabridge.fleet.backend import Backend
+from erabridge.route.seat import StandingOrders
+from erabridge_adapters.codec import Fields, dig, edit
+from erabridge_adapters.era import subscriptions
+from erabridge_adapters.messages import Message, request, success
+
+GREETINGS = ("initialize", "server/discover")
+
+
+class ListsMayChange(Filter):
+    """Behind a fleet any list can change, even if the server's own never does."""
+
+    def reply(self, reply: Message, request: Message, origin: Origin) -> Message:
+        if request.method not in GREETINGS or reply.result is None:
+            return reply
+        edit(result := dict(reply.result), "capabilities", subscriptions.offer_list_changes)
+        return success(result)
+
+
+class Visitor:
+    """A legacy client's session."""
+
+    def __init__(self, origin: Origin, position: float | None) -> None:
+        self.origin = origin
+        self.position = random.random() * 100 if position is None else position
+        self.home: Backend | None = None
+        self.orders = StandingOrders()
+        self.lists: Fields = {}
+        self._levels: dict[Backend, Message] = {}
+
+    def greeted(self, reply: Message) -> None:
+        self.lists = subscriptions.list_changes_offered(dig(reply.result, "capabilities"))
+
+    def visit(self, backend: Backend) -> None:
+        """A side that takes single calls needs the log level, but not the subscriptions."""
+        if (level := self.orders.level) is not None and self._levels.get(backend) is not level:
+            self._levels[backend] = level
+            exchange(backend.gate.serve, level, self.origin)
+
+    def move(self, home: Backend) -> None:
+        left, self.home = self.home, home
+        if left is None or self.origin.client is None:
+            return
+        self._levels.clear()
+        for order in self.orders.values():
+            exchange(home.gate.serve, order, self.origin)
+            if order is not self.orders.level:
+                exchange(left.gate.serve, request("resources/unsubscribe", order.params), self.origin)
+        for change in subscriptions.list_changes(self.lists):
+            self.origin.client.emit(change)
+
+
+class Listener:
+    """A modern client's listen request. Its stream stays open while the one behind it is replaced."""
+
+    def __init__(self, call: Call, position: float, forget: Callable[["Listener"], object]) -> None:
+        self.call, self.position, self._forget = call, position, forget
+        self.home: Backend | None = None
+        self._stream: _Stream | None = None
+        self._lists = subscriptions.lists_in(subscriptions.filter_of(call.request))
+        self._is_acknowledged = False
+        call.handler = self
+
+    def move(self, home: Backend) -> None:
+        left, self.home, self._stream = self._stream, home, _Stream(self)
+        self._stream.hand_to(home.gate.serve)
+        if left is not None:
+            left.cancel("The server was replaced")
+
+    def heard(self, notification: Message) -> None:
+        if notification.method != subscriptions.ACKNOWLEDGED:
+            self.call.emit(notification)
+        elif self._is_acknowledged:
+            for change in subscriptions.list_changes(self._lists):
+                self.call.emit(subscriptions.tagged(change, self.call.request))
+        else:
+            self._is_acknowledged = True
+            granted = (notification.param("notifications") or {}) | self._lists
+            self.call.emit(notification.with_params({"notifications": granted}))
+
+    def ended(self, reply: Message) -> None:
+        self._forget(self)
+        self.call.finish(reply)
+
+    def cancel(self, reason: str | None = None) -> None:
+        self._forget(self)
+        if self._stream is not None:
+            self._stream.cancel(reason)
+
+
+class _Stream(Call):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener.call.request, listener.call.origin)
+        self._listener = listener
+
+    def emit(self, notification: Message) -> None:
+        if not self.cancelled:
+            self._listener.heard(notification)
+
+    def finish(self, reply: Message) -> None:
+        if not self.cancelled:
+            self._listener.ended(reply)

@@ -1,0 +1,42 @@
+"""Where the progress of rollouts is kept, so that it outlives the bridge."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from erabridge.state.folder import private_folder, state_folder, write_atomically
+from erabridge.state.store import StoreError
+
+FORMAT = "1"
+
+Record = Mapping[str, str]
+
+
+class Ledger(Protocol):
+    async def read(self, editions: Sequence[str]) -> list[Record]:
+        """Empty where nothing is recorded."""
+
+    async def update(self, edition: str, changes: Record) -> None:
+        """Only these fields change, so that one replica's step cannot undo another's verdict."""
+
+    async def forget(self, edition: str) -> None: ...
+
+
+class FileLedger:
+    async def read(self, editions: Sequence[str]) -> list[Record]:
+        paths = [state_folder() / "rollouts" / f"{edition}.json" for edition in editions]
+        try:
+            return [dict(json.loads(path.read_bytes())) if path.exists() else {} for path in paths]
+        except (OSError, ValueError, TypeError) as error:
+            raise StoreError(f"cannot read the rollouts in {state_folder()}: {error}") from None
+
+    async def update(self, edition: str, changes: Record) -> None:
+        record = {**(await self.read([edition]))[0], **changes}
+        try:
+            write_atomically(private_folder("rollouts") / f"{edition}.json", json.dumps(record).encode())
+        except OSError as error:
+            raise StoreError(f"cannot save the rollout in {state_folder()}: {error}") from None
+
+    async def forget(self, edition: str) -> None:
+        if (await self.read([edition]))[0]:
+            (state_folder() / "rollouts" / f"{edition}.json").unlink()

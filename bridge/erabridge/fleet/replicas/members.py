@@ -1,0 +1,128 @@
+"""Which replicas are alive, and which of them owns a caller's state."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from urllib.parse import urlsplit
+
+from erabridge import log
+from erabridge.background import Shared, now, spawn
+from erabridge.fleet.replicas.store import Redis, RedisLedger, RedisStore, key
+from erabridge.options import StartError
+from erabridge.state import keys
+from erabridge.state.keeper import Keeper
+from erabridge.state.store import StoreError
+
+_BEAT, _LIFE = 0.5, 4.0
+_OWNERSHIP_LIFE = 7 * 86_400
+_MOST_REMEMBERED = 100_000
+# It goes by the store's clock, so the replicas' own need not agree.
+_HEARTBEAT = """
+local time = tonumber(redis.call('time')[1])
+redis.call('zadd', KEYS[1], time + ARGV[2], ARGV[1])
+redis.call('zremrangebyscore', KEYS[1], 0, time - 1)
+return redis.call('zrange', KEYS[1], 0, -1)
+"""
+_CLAIM = """
+local owner = redis.call('get', KEYS[1])
+if not owner or owner == ARGV[1] then owner = ARGV[2] end
+redis.call('set', KEYS[1], owner, 'EX', ARGV[3])
+return owner
+"""
+
+
+class Members:
+    def __init__(self, url: str, listening_on: tuple[str, int], keeper: Keeper) -> None:
+        if not keys.given_keys():
+            raise StartError("--store needs ERABRIDGE_KEY, the same on every replica")
+        self.me, self._listening_on, self._redis = keeper.instance, listening_on, Redis(url)
+        self.addresses: dict[str, str] = {}
+        self.ledger = RedisLedger(self._redis)
+        keeper.use(RedisStore(self._redis, self.me, self.is_alive))
+        self._owners: dict[tuple[str, str], tuple[str, float]] = {}
+        self._beating: asyncio.Task[None] | None = None
+        self._heartbeat = Shared[None]()
+        self._unreachable: dict[str, float] = {}
+        self._address: str | None = None
+
+    @property
+    def store_is_up(self) -> bool:
+        return self._redis.is_up
+
+    async def open(self) -> None:
+        await self._beat()
+        self._beating = spawn(self._keep_beating())
+
+    async def leave(self) -> None:
+        if self._beating is not None:
+            self._beating.cancel()
+        self._heartbeat.cancel()
+        with contextlib.suppress(StoreError):
+            await self._redis.run(lambda client: client.zrem(key("replicas"), f"{self.me} {self._address}"))
+
+    async def close(self) -> None:
+        await self._redis.client.aclose()
+
+    async def is_alive(self, replica: str) -> bool:
+        if replica == self.me:
+            return True
+        if self._unreachable.get(replica, 0) > now():
+            return False
+        if replica not in self.addresses and self._redis.is_up and self._beating and not self._beating.done():
+            await self._heartbeat.get(self._beat)  # It may have joined a moment ago.
+        return replica in self.addresses
+
+    def found_dead(self, replica: str) -> None:
+        """Nothing listens at its address, so there is no need to wait until its heartbeat is missed."""
+        log.warning("a replica has stopped", address=self.addresses.get(replica))
+        self._unreachable = {each: until for each, until in self._unreachable.items() if until > now()}
+        self._unreachable[replica] = now() + _LIFE + 2
+
+    async def owner_of(self, server: str, caller: str) -> str:
+        """Raises StoreError if only the store could tell."""
+        known, fresh_until = self._owners.get((server, caller), ("", 0))
+        is_alive = bool(known) and await self.is_alive(known)
+        if is_alive and (fresh_until > now() or not self._redis.is_up):
+            return known
+        try:
+            owner = await self._claim(server, caller, "", known if is_alive else self.me)
+            while not await self.is_alive(owner):
+                owner = await self._claim(server, caller, owner, self.me)
+        except StoreError:
+            if not is_alive:
+                raise
+            return known
+        if len(self._owners) > _MOST_REMEMBERED:
+            self._owners.clear()
+        self._owners[server, caller] = owner, now() + 1
+        return owner
+
+    async def _claim(self, server: str, caller: str, dead: str, heir: str) -> str:
+        arguments = key("owner", server, caller), dead, heir, _OWNERSHIP_LIFE
+        return str((await self._redis.run(lambda client: client.eval(_CLAIM, 1, *arguments))).decode())
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT)
+            await self._heartbeat.get(self._beat)
+
+    async def _beat(self) -> None:
+        try:
+            self._address = self._address or await asyncio.to_thread(self._own_address)
+            arguments = key("replicas"), f"{self.me} {self._address}", _LIFE
+            listed = await self._redis.run(lambda client: client.eval(_HEARTBEAT, 1, *arguments), even_if_down=True)
+        except (StoreError, OSError):
+            return
+        # After an outage the others need a moment to report again.
+        trusted = self.addresses if now() < self._redis.up_since + _LIFE else {}
+        self.addresses = trusted | dict(entry.decode().split() for entry in listed)
+
+    def _own_address(self) -> str:
+        host, port = self._listening_on
+        if ipaddress.ip_address(host).is_unspecified:
+            # The address by which this machine reaches the store is one by which the others can reach it.
+            with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+                probe.connect((urlsplit(self._redis.url).hostname or "localhost", 9))  # This sends nothing.
+                host = probe.getsockname()[0]
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

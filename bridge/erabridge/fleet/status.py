@@ -1,0 +1,111 @@
+"""What a fleet is doing, as plain data."""
+
+import time
+from collections import Counter, deque
+from datetime import UTC, datetime
+from typing import Any
+
+from erabridge.fleet.app import Fleet
+from erabridge.fleet.backend import Backend
+from erabridge.fleet.rollout import Rollout
+from erabridge.redaction import printable
+from erabridge_adapters.revisions import NEWEST_MODERN
+
+FORMAT = 1
+MINUTES = 60
+
+
+class Traffic:
+    """Requests by the client's revision, for each of the last minutes."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._counted: dict[Rollout, Counter[str]] = {}
+        self.minutes: deque[tuple[int, Counter[str]]] = deque(maxlen=MINUTES)
+
+    def sample(self) -> None:
+        minute = int(time.time() // 60)
+        for missing in range(max(self.minutes[-1][0] if self.minutes else 0, minute - MINUTES) + 1, minute + 1):
+            self.minutes.append((missing, Counter()))
+        counted = {rollout: _sum_by(rollout, 1) for rollout in self._fleet.rollouts.values()}
+        for rollout, totals in counted.items():
+            self.minutes[-1][1].update(totals - self._counted.get(rollout, Counter()))
+        self._counted = counted
+
+
+def status_of(fleet: Fleet, traffic: Traffic) -> dict[str, Any]:
+    traffic.sample()
+    members = fleet.members
+    return {
+        "format": FORMAT,
+        "replicas": None if members is None else {"alive": len(members.addresses), "store_is_up": members.store_is_up},
+        "servers": {rollout.options.name: _server(fleet, name, rollout) for name, rollout in fleet.rollouts.items()},
+        "traffic": [{"minute": _moment(minute * 60), "requests": dict(counts)} for minute, counts in traffic.minutes],
+    }
+
+
+def gauges_of(fleet: Fleet, name: str) -> dict[str, int]:
+    endpoints, rollout = fleet.endpoints[name], fleet.rollouts[name]
+    return {
+        "sessions": len(endpoints.sessions),
+        "upstream_sessions": sum(len(gate.route.server.connections) for gate in rollout.gates),
+        "listeners": len(rollout.listeners),
+        "parked_calls": len(endpoints.desk.parking),
+        "tasks": sum(len(gate.route.board) for gate in rollout.gates),
+    }
+
+
+def _server(fleet: Fleet, name: str, rollout: Rollout) -> dict[str, Any]:
+    clients = sorted(rollout.meter.legacy_clients.items(), key=lambda client: -client[1].last_seen)
+    return {
+        "current": _side(rollout, rollout.current),
+        "next": _side(rollout, rollout.next),
+        "rollout": _rollout(rollout, fleet.is_authenticated),
+        "retiring": len(rollout.retired),
+        **gauges_of(fleet, name),
+        "requests_by_client_revision": _sum_by(rollout, 1),
+        "deprecated": rollout.meter.deprecated,
+        "legacy_clients": [
+            dict(zip(("name", "version", "revision", "caller"), map(printable, who), strict=True))
+            | {"requests": use.requests, "last_seen": _moment(use.last_seen)}
+            for who, use in clients
+        ],
+    }
+
+
+def _side(rollout: Rollout, backend: Backend | None) -> dict[str, Any] | None:
+    if backend is None:
+        return None
+    route = backend.gate.route
+    revision = route.spoken.get(NEWEST_MODERN) or route.revision
+    return {
+        "revision": revision and revision.name,
+        "health": backend.health,
+        "cause": route.server.failure and printable(str(route.server.failure)),
+        "outcomes": _sum_by(rollout, 3, backend.side),
+    }
+
+
+def _rollout(rollout: Rollout, is_authenticated: bool) -> dict[str, Any] | None:
+    if (progress := rollout.progress) is None:
+        return None
+    return {
+        "state": progress.state,
+        "share": progress.share,
+        "steps": list(progress.plan.steps),
+        "reason": (progress.waits_for if progress.has_more_steps else progress.reason) or None,
+        "caveat": rollout.plan.caveat(is_authenticated),
+        "shadow": rollout.shadow.counts,
+    }
+
+
+def _sum_by(rollout: Rollout, label: int, side: str | None = None) -> Counter[str]:
+    sums = Counter[str]()
+    for labels, count in rollout.meter.requests.items():
+        if side in (None, labels[0]):
+            sums[labels[label]] += count
+    return sums
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

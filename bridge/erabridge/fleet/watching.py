@@ -1,0 +1,48 @@
+"""Applies a fleet's file whenever it is saved."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from erabridge import log
+from erabridge.background import within
+from erabridge.files import read_text
+from erabridge.fleet.app import Fleet
+from erabridge.fleet.config import plans_in
+from erabridge.fleet.plan import Plan
+from erabridge.options import StartError
+
+# Reading one small file is cheap, and unlike file events it works for bind mounts and swapped symbolic links.
+_EVERY = 0.3
+
+
+class ConfigFile:
+    def __init__(self, path: str, defaults: Mapping[str, Any]) -> None:
+        self._path, self._defaults = Path(path), defaults
+        self._seen: str | None = None
+        self.poked = asyncio.Event()
+
+    def read(self) -> dict[str, Plan]:
+        self._seen = None
+        self._seen = read_text(self._path)
+        return plans_in(self._seen, self._path, self._defaults)
+
+    async def follow(self, fleet: Fleet) -> None:
+        last = self._seen
+        while True:
+            is_poked = await within(_EVERY, self.poked.wait())
+            self.poked.clear()
+            before, last = last, self._peek()
+            if is_poked or before == last != self._seen:  # Twice the same, so that it is not half written.
+                try:
+                    await fleet.apply(plans := self.read())
+                    log.info("applied the config", servers=len(plans))
+                except StartError as error:
+                    log.error("the config was not applied", cause=error)
+
+    def _peek(self) -> str | None:
+        try:
+            return read_text(self._path)
+        except StartError:
+            return None

@@ -1,0 +1,253 @@
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fleets
+from erabridge_compat.client import text_of
+from erabridge_compat.mock.tools import NOTE
+from erabridge_compat.protocol import ProtocolError
+from fleets import table, until
+from harness import (
+    ALL,
+    MODERN,
+    NEWEST_LEGACY,
+    WITH_TASKS,
+    command,
+    eventually,
+    free_port,
+    is_running,
+    oblige,
+    reaches,
+    scripted,
+    started,
+    task_of,
+)
+
+CHANGED = "notifications/tools/list_changed"
+
+
+def nowhere():
+    return f"http://127.0.0.1:{free_port()}/mcp"
+
+
+async def outcome(client, tool="echo", **arguments):
+    try:
+        return not (await client.call(tool, **arguments)).get("isError")
+    except ProtocolError:
+        return False
+
+
+async def test_servers_start_on_demand_and_apart(lab):
+    mock = await lab.mock(NEWEST_LEGACY)
+    shows = ["/bin/sh", "-c", 'env > "$0"; exec "$@"', str(lab.folder / "env"), *mock.target]
+    fleet = await fleets.start(
+        lab,
+        env={"MINE": "mine-123", "THEIRS": "theirs-123", "OTHER": "other-123"},
+        a=table(shows, env={"KEY": "${MINE}"}, deny_tools=["count"]),
+        b=table(nowhere(), headers={"X": "${THEIRS}"}),
+        c=table(["no-such-program"]),
+    )
+    assert fleet.served.descendants() == []
+    for name in "bc":
+        assert not await outcome(await lab.client(fleet.url(name), MODERN))
+    for revision in ALL:
+        client = await lab.client(fleet.url(), revision)
+        assert (await outcome(client), await outcome(client, "count")) == (True, False)
+    assert await outcome(await lab.client(fleet.url().replace("/mcp", "/sse"), ALL[0]))
+    seen = (lab.folder / "env").read_text()
+    assert ("KEY=mine-123" in seen, "theirs" in seen, "other" in seen) == (True, False, False)
+    servers = (await fleet.status())["servers"]
+    assert [servers[name]["current"]["health"] for name in "abc"] == ["up", "down", "down"]
+
+
+async def test_an_upgrade_under_load_fails_no_call(lab):
+    old, new = await lab.mock("2025-06-18", "http"), await lab.mock(MODERN, "http")
+    fleet = await fleets.start(lab, a=table(old, stateless=True, next=table(new, share=0, shadow=["ech*", "count"])))
+    clients = [await lab.client(fleet.url(), revision, asks=True) for revision in ALL]
+    is_over, made = False, []
+
+    async def load(client):
+        while not is_over:
+            assert "hi" in text_of(await client.call("echo", text="hi"))
+            if client.revision >= "2025-06-18":
+                assert client.revision in text_of(await client.call("ask", about=client.revision))
+            made.append(client)
+
+    async with asyncio.TaskGroup() as group:
+        for client in clients:
+            group.create_task(load(client))
+        await until(fleet.rollout, lambda rollout: rollout["shadow"].get("same", 0) > 20)
+        assert ("different" not in (await fleet.rollout())["shadow"], new.runs_of("ask")) == (True, [])
+        await fleet.edit(a=table(old, stateless=True, next=table(new, steps=[5, 25, 100], hold="0.2s")))
+        await until(fleet.rollout, lambda rollout: rollout["share"] == 100)
+        await fleet.edit(hup=False, a=table(new, stateless=True))
+        await until(fleet.status, lambda status: status["servers"]["a"]["retiring"] == 0)
+        count, runs = len(made), len(old.runs_of("echo"))
+        await eventually(lambda: len(made) > count + 20)
+        is_over = True
+    assert [entry["share"] for entry in fleet.served.log if entry.get("event") == "rollout running"] == [25, 100]
+    assert len(old.runs_of("echo")) == runs
+    assert await fleet.metric("requests_total", outcome="error") == 0
+    for side, revision in ("current", "2025-06-18"), ("next", MODERN):
+        assert await fleet.metric("requests_total", side=side, server_revision=revision, client_revision=ALL[0]) > 0
+    assert all(client.heard(CHANGED) for client in clients[:-1])
+
+
+@pytest.mark.parametrize("broken", ["down", "refuses"])
+async def test_a_broken_next_is_rolled_back_until_it_is_edited_or_resumed(lab, broken):
+    old = await lab.mock(NEWEST_LEGACY, "http")
+    next = table(nowhere(), share=50) if broken == "down" else table(old, share=50, deny_tools=["echo"])
+    fleet = await fleets.start(lab, a=table(old, stateless=True, next=next))
+    client = await lab.client(fleet.url(), MODERN)
+    outcomes = [await outcome(client) for _ in range(200)]
+    assert (20 <= outcomes.count(False) <= 40, all(outcomes[-50:])) == (True, True)
+    await fleet.served.stop()
+    fleet = await fleets.start(lab)
+    assert "on next ended in" in (await fleet.rollout())["reason"]
+    for order, words in (
+        ("pause", "rolled back at 0%"),
+        ("resume", "running at 50%"),
+        ("pause", "paused at 50%"),
+        ("rollback", "rolled back at 0%"),
+    ):
+        assert await command("rollout", order, "a", "--admin-url", fleet.admin) == (0, f"a: {words}\n", "")
+    await fleet.edit(a=table(old, stateless=True, next=next | {"share": 10}))
+    assert (await fleet.rollout())["share"] == 10
+
+
+async def test_a_verdict_of_the_first_format_still_holds(lab):
+    shutil.copytree(Path(__file__).parent / "stored/rollouts-1", lab.folder / "state/rollouts")
+    fleet = await fleets.start(lab, a=table(["old"], next=table(["new"], steps=[5, 25, 100])))
+    assert [(rollout := await fleet.rollout())["state"], rollout["reason"]] == ["rolled back", "by the operator"]
+
+
+@pytest.mark.parametrize("share", [50, 100])
+async def test_callers_mistakes_roll_nothing_back(lab, share):
+    old, new = await lab.mock(NEWEST_LEGACY, "http"), await lab.mock(MODERN, "http")
+    fleet = await fleets.start(lab, a=table(old, stateless=True, next=table(new, share=share)))
+    client = await lab.client(fleet.url(), MODERN)
+    assert [await outcome(client, tool) for tool in ("echo", "fail", "missing") for _ in range(80)].count(False) == 160
+    assert (await fleet.rollout())["state"] == "running"
+
+
+async def test_a_caller_stays_on_one_side_and_moves_only_forward(lab):
+    old, new = await lab.mock(NEWEST_LEGACY, "http"), await lab.mock(MODERN, "http")
+    flags, headers = fleets.tokens_for(lab, [f"user{number}" for number in range(24)])
+    fleet = await fleets.start(lab, *flags, a=table(old, next=table(new, share=25)))
+    pairs = [[await lab.client(fleet.url(), revision, headers=each) for revision in ALL[-2:]] for each in headers]
+
+    async def on_next(tag):
+        for number, pair in enumerate(pairs):
+            for client in pair * 2:
+                await client.call("echo", text=f"{tag} {number}")
+        texts = [[run["arguments"]["text"] for run in mock.runs_of("echo")] for mock in (old, new)]
+        before, after = ({text.split()[1] for text in each if text.startswith(tag)} for each in texts)
+        assert not before & after
+        return after
+
+    first = await on_next("first")
+    await fleet.edit(a=table(old, next=table(new, share=75)))
+    assert set() < first < await on_next("second") != set(map(str, range(24)))
+    assert (await fleet.rollout())["caveat"] is None
+
+
+@pytest.mark.parametrize("removed", [False, True])
+@pytest.mark.parametrize("revision", ALL[-2:])
+async def test_what_began_on_a_backend_ends_there(lab, revision, removed):
+    old, new = await lab.mock(revision), await lab.mock(MODERN)
+    fleet = await fleets.start(lab, a=table(old))
+    client = await lab.client(fleet.url(), MODERN, capabilities=WITH_TASKS, answer=oblige)
+    question = (await client.start("tools/call", call := {"name": "ask", "arguments": {"about": "x"}}))["result"]
+    task, running = await task_of(client, "job", seconds=1), await started(client, "wait", seconds=1)
+    await fleet.edit(**{"b" if removed else "a": table(new)})
+    assert await outcome(client) != removed
+    answer = {
+        "requestState": question["requestState"],
+        "inputResponses": await client.answers_to(question["inputRequests"]),
+    }
+    assert "x" in text_of(await client.request("tools/call", call | answer))
+    assert "result" in await running
+    await reaches(client, task, "completed")
+    assert {run["name"] for run in new.events("ran")} <= {"echo"}
+
+
+async def test_listeners_and_subscribers_follow_a_replacement(lab):
+    old, new = await lab.mock("2025-03-26"), await lab.mock(MODERN)
+    fleet = await fleets.start(lab, a=table(old))
+    legacy, modern = [await lab.client(fleet.url(), revision) for revision in ALL[-2:]]
+    await legacy.request("resources/subscribe", {"uri": NOTE})
+    modern.start("subscriptions/listen", {"notifications": {"toolsListChanged": True, "resourceSubscriptions": [NOTE]}})
+    await modern.wait_for("notifications/subscriptions/acknowledged")
+    processes = [each for each in fleet.served.descendants() if str(old.record) in each.cmdline()]
+    await fleet.edit(a=table(new))
+    for client in legacy, modern:
+        await client.wait_for(CHANGED)
+    await legacy.request("ping")
+    await legacy.call("touch")
+    for client in legacy, modern:
+        await client.wait_for("notifications/resources/updated")
+    assert (len(modern.heard("notifications/subscriptions/acknowledged")), len(processes)) == (1, 2)
+    await eventually(lambda: not any(map(is_running, processes)))
+
+
+async def test_a_shadow_is_not_waited_for_and_its_values_are_not_logged(lab):
+    old = await lab.mock(NEWEST_LEGACY, "http")
+    gate = lab.folder / "gate"
+    held = ["/bin/sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done; exec "$@"', str(gate), *scripted()]
+    fleet = await fleets.start(lab, a=table(old, next=table(held, shadow=["echo"])))
+    client = await lab.client(fleet.url(), NEWEST_LEGACY)
+    assert (await outcome(client, "count"), await outcome(client, text="private words")) == (True, True)
+    gate.touch()
+    assert "/result/content/0/text" in (await fleet.served.logged("shadow differs"))["paths"]
+    assert ("private" in str(fleet.served.log), (await fleet.rollout())["shadow"]) == (False, {"different": 1})
+
+
+async def test_a_bad_edit_changes_nothing(lab):
+    mock = await lab.mock(NEWEST_LEGACY)
+    fleet = await fleets.start(lab, a=table(mock, next=table(mock, share=5)))
+    await fleet.served.logged("nothing to split")
+    client = await lab.client(fleet.url(), MODERN)
+    first = text_of(await client.call("count"))
+    good = fleet.file.read_text()
+    for bad, words in (
+        (good + "shar = 1", "did you mean share"),
+        (good + "[servers.b]\ncommand='b'\naudit='/no/a'", "/no/a"),
+    ):
+        fleet.file.write_text(bad)
+        assert (await fleet.served.logged(words))["event"] == "the config was not applied"
+    await fleet.edit(a=table(mock), c=table(mock))
+    assert (first, text_of(await client.call("count"))) == ("1", "2")
+    await fleet.edit(c=table(mock))
+    assert (await client.send(client.message("tools/list"))).status == 404
+
+
+async def test_the_admin_port_shows_the_fleet_and_keeps_text_text(lab):
+    mock = await lab.mock(NEWEST_LEGACY, "http")
+    fleet = await fleets.start(lab, a=table(mock))
+    modern = await lab.client(fleet.url(), MODERN, asks=True, headers={"traceparent": "00-ab-cd-01"})
+    await modern.call("ask", kinds="sampling")
+    assert mock.received("tools/call")[0]["params"]["_meta"]["traceparent"] == "00-ab-cd-01"
+    hello = {"protocolVersion": ALL[1], "capabilities": {}, "clientInfo": {"name": "<b>\x1b[31m[red]", "version": "1"}}
+    await (await lab.client(fleet.url(), ALL[1])).start("initialize", hello)
+    await modern.start("tools/call", {"name": "ask", "arguments": {}})
+    assert [await fleet.metric(name) for name in ("sessions", "parked_calls", "request_seconds_count")] == [2, 1, 3]
+    assert await fleet.metric("deprecated_uses_total", feature="sampling") == 1
+    _, page = await fleet.ask("")
+    assert ("&lt;b&gt;" in page, "<b>" in page) == (True, False)
+    status, out, _ = await command("status", "--admin-port", fleet.admin.split(":")[2].strip("/"))
+    assert (status, "[red]" in out, "\x1b" in out) == (0, True, False)
+    report = json.loads((await command("status", "--json", "--admin-url", fleet.admin))[1])
+    assert report["servers"]["a"]["requests_by_client_revision"] == {MODERN: 1, ALL[1]: 2}
+    assert (await fleet.ask("rollout/a/pause", "POST", headers={"Origin": "http://evil.example"}))[0] == 403
+    assert "has no next" in (await command("rollout", "pause", "a", "--admin-url", fleet.admin))[2]
+
+
+async def test_the_admin_token_is_required_and_one_server_needs_no_file(lab):
+    env = {"ERABRIDGE_ADMIN_TOKEN": "admin-0123456789"}
+    served = await lab.serve(await lab.mock(MODERN), "--admin-port", 0, env=env)
+    assert await outcome(await lab.client(served.url, ALL[0]))
+    flags = "status", "--admin-url", (await served.logged("admin port"))["url"]
+    assert [(await command(*flags, env=each))[0] for each in (env, {"ERABRIDGE_ADMIN_TOKEN": "x"}, {})] == [0, 2, 2]

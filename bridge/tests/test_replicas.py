@@ -1,0 +1,138 @@
+import asyncio
+from itertools import cycle
+
+import pytest
+
+import fleets
+import nginx
+import outside
+from erabridge_compat.client import text_of
+from erabridge_compat.protocol import ProtocolError
+from fleets import table, until
+from harness import (
+    ALL,
+    MODERN,
+    NEWEST_LEGACY,
+    WITH_TASKS,
+    command,
+    eventually,
+    free_port,
+    oblige,
+    reaches,
+    started,
+    task_of,
+)
+
+KEY = {"ERABRIDGE_KEY": "k" * 32}
+ASK = {"name": "ask", "arguments": {"about": "really?"}}
+
+
+async def redis(lab, port):
+    flags = "--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", lab.folder
+    return await lab.process(outside.program("redis-server"), *flags, port=port)
+
+
+async def replicas(lab, *flags, count=3, **servers):
+    lab.redis = await redis(lab, port := free_port())
+    lab.redis_port, flags = port, ("--store", f"redis://127.0.0.1:{port}", *flags)
+    started = await asyncio.gather(*(fleets.start(lab, *flags, env=KEY, **servers) for _ in range(count)))
+    for replica in started:
+        await until(replica.status, lambda status: status["replicas"]["alive"] == count)
+    return started
+
+
+async def answer(client, question):
+    answers = await client.answers_to(question["inputRequests"])
+    return await client.request(
+        "tools/call", ASK | {"requestState": question["requestState"], "inputResponses": answers}
+    )
+
+
+async def test_any_replica_takes_any_request_and_a_caller_sees_one_state(lab):
+    flags, (ann, bob) = fleets.tokens_for(lab, ["ann", "bob"])
+    old, new = await lab.mock(NEWEST_LEGACY), await lab.mock(MODERN, "http")
+    fleet = await replicas(lab, *flags, a=table(old), b=table(new), c=table(old, stateless=True))
+
+    async def at_each(name, headers):
+        options = {"capabilities": WITH_TASKS, "answer": oblige, "headers": headers}
+        return [await lab.client(replica.url(name), MODERN, **options) for replica in fleet]
+
+    for headers in ann, bob:
+        assert [text_of(await client.call("count")) for client in await at_each("a", headers)] == ["1", "2", "3"]
+    for name in "abc":
+        first, second, third = await at_each(name, ann)
+        assert "really?" in text_of(await answer(third, (await second.start("tools/call", ASK))["result"]))
+        task = await task_of(second, "job", seconds=60)
+        await first.request("tasks/cancel", task)
+        await reaches(third, task, "cancelled")
+    assert [await replica.metric("requests_total", server="b") > 0 for replica in fleet] == [True] * 3
+
+    legacy = await lab.client(fleet[1].url(), NEWEST_LEGACY, asks=True, headers=ann)
+    for number, replica in enumerate(fleet, 1):
+        legacy.wire.url = replica.url()
+        assert text_of(await legacy.call("count")) == str(number)
+        assert "really?" in text_of(await legacy.request("tools/call", ASK))
+
+    away = (await at_each("a", ann))[2]
+    await away.cancel(await started(away, "wait", seconds=60))
+    await until(lambda: fleet[0].metric("requests_total", outcome="cancelled"))
+
+
+async def test_three_replicas_behind_nginx_carry_questions_and_tasks_while_one_is_killed(lab):
+    mock = await lab.mock(NEWEST_LEGACY, "http")
+    fleet, port = await replicas(lab, a=table(mock)), free_port()
+    members = "".join(f"server {replica.url().split('/')[2]};" for replica in fleet)
+    configuration = (outside.ROOT / "deploy/nginx.conf").read_text().replace("server bridge:8000;", members)
+    await nginx.start(lab, configuration.replace("8080", f"127.0.0.1:{port}"), port)
+    url = f"http://127.0.0.1:{port}/a/mcp"
+    client = await lab.client(url, MODERN, capabilities=WITH_TASKS, answer=oblige)
+    for each in (
+        client,
+        await lab.client(url, NEWEST_LEGACY, asks=True),
+        await lab.client(url[:-3] + "sse", ALL[2], asks=True),
+    ):
+        for _ in range(3):
+            assert "really?" in text_of(await each.request("tools/call", ASK))
+    task, question = await task_of(client, "job", seconds=3), (await client.start("tools/call", ASK))["result"]
+    [owner] = [replica for replica in fleet if await replica.metric("parked_calls")]
+    bystander = await lab.client(next(each for each in fleet if each is not owner).url(), MODERN)
+    running = await started(bystander, "wait", seconds=60)
+
+    owner.served.process.kill()
+    await owner.served.process.wait()
+    assert "replica that had this request has stopped" in (await running)["error"]["message"]
+    with pytest.raises(ProtocolError, match="replica that held this call has stopped"):
+        await answer(client, question)
+    for _ in range(3):
+        assert "really?" in text_of(await client.request("tools/call", ASK))
+    assert "result" in await reaches(client, task, "completed")
+    assert len(mock.runs_of("job")) == 1
+
+
+async def test_replicas_agree_on_a_rollout_and_outlast_the_store(lab):
+    old, new = await lab.mock(NEWEST_LEGACY), await lab.mock(MODERN, "http")
+    fleet = await replicas(lab, count=2, a=table(old), b=table(new, next=table(new, share=50)), c=table(old))
+    await fleet[0].ask("rollout/b/pause", "POST")
+    await until(lambda: fleet[1].rollout("b"), lambda rollout: rollout["state"] == "paused")
+    clients = cycle([await lab.client(replica.url(), MODERN) for replica in fleet])
+    counts = [text_of(await next(clients).call("count")) for _ in range(3)]
+
+    lab.redis.kill()
+    for replica in fleet:
+        await replica.served.logged("the store is down")
+    counts += [text_of(await next(clients).call("count")) for _ in range(2)]
+    assert "hi" in text_of(await (await lab.client(fleet[1].url("b"), MODERN)).call("echo", text="hi"))
+    with pytest.raises(ProtocolError, match="is out of reach"):
+        await (await lab.client(fleet[1].url("c"), MODERN)).call("count")
+    assert (await command("rollout", "rollback", "b", "--admin-url", fleet[1].admin))[0] == 2
+
+    await redis(lab, lab.redis_port)
+    await until(lambda: fleet[0].rollout("b"), lambda rollout: rollout["state"] == "rolled back")
+    await eventually(lambda: all("the store is back" in str(replica.served.log) for replica in fleet))
+    counts += [text_of(await next(clients).call("count")) for _ in range(2)]
+    assert counts == list("1234567")
+
+
+async def test_a_replica_needs_the_shared_key():
+    status, _, error = await command("serve", "--port", 0, "--store", "redis://:hunter22@127.0.0.1:1", "--", "a")
+    assert (status, "ERABRIDGE_KEY" in error, "hunter22" in error) == (2, True, False)
