@@ -129,6 +129,12 @@ async def test_the_audit_file_has_a_line_for_each_decision_and_call(lab, tmp_pat
     assert "argument" not in str(entries)
 
 
+async def test_a_refused_call_has_one_audit_line_under_validation_too(lab, tmp_path):
+    client, _ = await lab.pair(MODERN, ALL[2], audit=str(tmp_path / "audit"), validate=True, confirm_tools=["weather"])
+    await client.start("tools/call", {"name": "weather"})
+    assert [json.loads(line)["outcome"] for line in (tmp_path / "audit").read_text().splitlines()] == ["cannot confirm"]
+
+
 async def test_clean_env_leaves_a_server_only_what_it_needs(lab, tmp_path):
     saving = ["sh", "-c", 'env >"$0"; exec "$@"', tmp_path / "seen", *(await lab.mock(MODERN)).target]
     await (await lab.run(saving, MODERN, "--clean-env", "--env", "NAMED", env={"NAMED": "1", "OTHER": "2"})).call(

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from weakref import WeakSet
 
 from erabridge import log
-from erabridge.calls import Call, Observer, Origin, Serve
+from erabridge.calls import Call, Observer, Origin, Relay, Serve
 from erabridge.options import StartError
 from erabridge.redaction import redacted
 from erabridge_adapters.codec import Fields, encode
@@ -41,7 +41,9 @@ class Audit:
     def decided(self, call: Call, decision: str) -> None:
         self._write_for(call, "decision", decision)
         if decision != "confirmed":
-            self._refused.add(call)
+            while isinstance(call, Relay):  # A stage in between may have wrapped the call that `_ended` is told of.
+                self._refused.add(call)
+                call = call.parent
 
     def turned_away(self, status: int) -> None:
         self._write({"event": "decision", "outcome": "unauthenticated" if status == 401 else "forbidden"})
