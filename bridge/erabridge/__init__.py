@@ -6,6 +6,7 @@ A message takes one road, front → route → adapter chain → upstream, and it
 from typing import TYPE_CHECKING, Any
 
 from erabridge.limits import Limits
+from erabridge.log import configure as configure_log
 from erabridge.options import Access, Options, StartError
 from erabridge.version import VERSION
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from erabridge.front.app import Bridge
 
 __version__ = VERSION
-__all__ = ["Access", "Bridge", "Limits", "Options", "StartError"]
+__all__ = ["Access", "Bridge", "Limits", "Options", "StartError", "configure_log"]
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ _shown = _LEVELS[1:]
 _format: Format = "text"
 
 
-def configure(level: Level, format: Format) -> None:
+def configure(level: Level = "info", format: Format = "text") -> None:
     global _shown, _format
     _shown, _format = _LEVELS[_LEVELS.index(level) :], format
 

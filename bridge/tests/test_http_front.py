@@ -194,4 +194,4 @@ async def test_the_app_can_be_mounted(lab):
 
 
 def test_the_public_api_is_small():
-    assert erabridge.__all__ == ["Access", "Bridge", "Limits", "Options", "StartError"]
+    assert erabridge.__all__ == ["Access", "Bridge", "Limits", "Options", "StartError", "configure_log"]

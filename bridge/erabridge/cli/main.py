@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import io
 import sys
 from enum import StrEnum, auto
 from typing import Annotated
@@ -248,6 +249,8 @@ def demo() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show stops nothing.
     try:
         app(with_pairs_joined(sys.argv[1:]), prog_name="erabridge")
     except StartError as error:
