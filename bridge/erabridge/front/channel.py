@@ -10,6 +10,7 @@ from erabridge.front.legacy import LegacySession
 from erabridge_adapters.codec import string
 from erabridge_adapters.era import opening
 from erabridge_adapters.era.envelope import envelope_of
+from erabridge_adapters.era.errors import CALLERS_MISTAKES
 from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import INVALID_REQUEST, Message, RequestId, RpcError, cancellation, success
 from erabridge_adapters.methods import MODERN_ONLY
@@ -74,7 +75,7 @@ class Channel:
             if isinstance(id, RequestId) and (call := self.calls.get(id)) and call.request.method != "initialize":
                 call.cancel(string(message.param("reason")))
         elif session is None:
-            if message.method and message.method != "notifications/initialized":
+            if message.method:
                 self._desk.notify_modern(message, self.caller)
         elif not message.method:
             session.answered(message)
@@ -107,7 +108,7 @@ class Channel:
             else:
                 self.session.is_greeted = True
                 self.session.catch_up()
-        elif request.method == LISTEN and reply is not None and reply.error is None and request.id is not None:
+        elif request.method == LISTEN and request.id is not None and reply and reply.code not in CALLERS_MISTAKES:
             self._push(cancellation(request.id, "The subscription has ended"))
 
     def _end_session(self) -> None:

@@ -20,6 +20,9 @@ from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_REQUEST, METHOD_
 from erabridge_adapters.methods import LEGACY_ONLY
 from erabridge_adapters.revisions import BY_NAME, MODERN, NEWEST_MODERN, matching
 
+# The server knows only the bridge's handshake and request ids: a client's cancel would strike somebody else's call.
+_NEVER_FORWARDED = ("notifications/cancelled", "notifications/initialized")
+
 
 class Outlet(Protocol):
     def send(self, message: Message) -> None:
@@ -110,7 +113,8 @@ class Desk:
             call.fail(error)
 
     def notify_modern(self, notification: Message, caller: Caller, headers: Received | None = None) -> None:
-        self.target.notify(notification, Origin(caller, NEWEST_MODERN, Envelope({}), None, headers))
+        if notification.method not in _NEVER_FORWARDED:
+            self.target.notify(notification, Origin(caller, NEWEST_MODERN, Envelope({}), None, headers))
 
     def release(self, call: "FrontCall") -> None:
         self._calls.discard(call)

@@ -20,6 +20,7 @@ Parsed = Message | list[Message | RpcError]
 
 _MODERN_STATUSES: dict[int | None, int] = {**dict.fromkeys(errors.MODERN_REFUSALS, 400), METHOD_NOT_FOUND: 404}
 _LEGACY_VERSIONS = {None, *(name.encode() for name in LEGACY)}
+_WRONG_VERSION = f"The MCP-Protocol-Version of a session must be one of {', '.join(LEGACY)}"
 
 
 class Endpoints:
@@ -69,7 +70,7 @@ class Endpoints:
             raise HttpError(400, "Only a legacy session takes this message, and it has no Mcp-Session-Id header")
         session = self.sessions.find(session_id.decode("latin-1"), caller, id)
         if not claims_legacy:
-            raise HttpError(400, f"The MCP-Protocol-Version of a session must be one of {', '.join(LEGACY)}", id)
+            raise HttpError(400, _WRONG_VERSION, id)
         response.detour = session.push
         if id is not None or (isinstance(parsed, list) and any(map(_wants_reply, parsed))):
             session.posts[response] = None
@@ -130,7 +131,10 @@ class Endpoints:
         if (id := http.header(b"mcp-session-id")) is None:
             words = "Without a legacy session this endpoint takes only POST. Clients of HTTP+SSE connect to /sse."
             raise HttpError(405, words, headers=[(b"allow", b"POST")])
-        return self.sessions.find(id, caller)
+        session = self.sessions.find(id, caller)
+        if http.headers.get(b"mcp-protocol-version") not in _LEGACY_VERSIONS:
+            raise HttpError(400, _WRONG_VERSION)
+        return session
 
     async def _get(self, http: Http, caller: Caller) -> None:
         await self._stand_by(http, self._session_of(http, caller), b": open\n\n")

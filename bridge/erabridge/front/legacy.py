@@ -6,7 +6,7 @@ from itertools import count
 
 from erabridge.calls import Caller, Origin, Question
 from erabridge_adapters.codec import Fields, Raw, encode, fields
-from erabridge_adapters.era import opening
+from erabridge_adapters.era import opening, tasks
 from erabridge_adapters.era.envelope import Envelope
 from erabridge_adapters.messages import Message, RequestId, cancellation
 from erabridge_adapters.revisions import NEWEST_MODERN, Revision
@@ -59,7 +59,8 @@ class LegacySession:
     def withdraw(self, question: Question) -> None:
         for id in [id for id, asked in self._asked.items() if asked is question and id is not None]:
             del self._asked[id]
-            self.emit(cancellation(id, "The answer is no longer needed"))
+            notice, task = cancellation(id, "The answer is no longer needed"), tasks.related_id(question.request)
+            self.emit(notice if task is None else tasks.related(notice, task))
 
     def answered(self, reply: Message) -> None:
         if question := self._asked.pop(reply.id, None):

@@ -1,6 +1,7 @@
 """The bridge as a client of one issuer: how it gets an id, and how it proves it at the token endpoint."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from erabridge.upstream.oauth.web import LoginError, Web
 
 _WITH_A_SECRET = ("client_secret_basic", "client_secret_post")
 _ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+_DOCUMENT_URL = re.compile(r"https://[^/?#]+/[^?#]")
 
 
 class RefusedError(LoginError):
@@ -41,6 +43,8 @@ class Clients:
         if client := self.given():
             return client
         if document and metadata.get("client_id_metadata_document_supported") is True:
+            if not _DOCUMENT_URL.match(document):
+                raise LoginError("--client-metadata-url must be an HTTPS URL with a path")
             return Client(document, method="none")
         if (
             saved is not None

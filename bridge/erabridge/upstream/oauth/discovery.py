@@ -63,7 +63,8 @@ async def issuer_metadata(web: Web, issuer: str) -> dict[str, Any] | None:
     for place in dict.fromkeys((origin + _OAUTH + path, origin + _OPENID + path, origin + path + _OPENID)):
         if metadata := await web.get_json(place):
             # URL libraries add a slash to a bare origin. Both spellings have the same well-known URL.
-            if metadata.get("issuer") not in (issuer, issuer.rstrip("/"), f"{issuer}/"):
+            spellings = (issuer,) if path else (issuer, issuer.rstrip("/"), f"{issuer}/")
+            if metadata.get("issuer") not in spellings:
                 raise LoginError(f"the metadata of the issuer {issuer} names another issuer, so it is not used")
             return metadata
     return None
