@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fleets
+from erabridge.fleet.judge import Judge
 from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import NOTE
 from erabridge_compat.protocol import ProtocolError
@@ -251,3 +252,98 @@ async def test_the_admin_token_is_required_and_one_server_needs_no_file(lab):
     assert await outcome(await lab.client(served.url, ALL[0]))
     flags = "status", "--admin-url", (await served.logged("admin port"))["url"]
     assert [(await command(*flags, env=each))[0] for each in (env, {"ERABRIDGE_ADMIN_TOKEN": "x"}, {})] == [0, 2, 2]
+
+
+@pytest.mark.parametrize("share", [50, 100])
+async def test_a_next_that_hangs_is_rolled_back(lab, share):
+    old, new = await lab.mock(NEWEST_LEGACY, "http"), await lab.mock(MODERN)
+    fleet = await fleets.start(lab, a=table(old, stateless=True, next=table(new, share=50)))
+    client = await lab.client(fleet.url(), MODERN)
+    assert all([await outcome(client) for _ in range(30)])
+    await fleet.edit(a=table(old, stateless=True, next=table(new, share=share)))
+    [process] = [each for each in fleet.served.descendants() if str(new.record) in each.cmdline()]
+    process.suspend()
+    try:
+        calls = asyncio.gather(*(outcome(client) for _ in range(90)))
+        await until(fleet.rollout, lambda rollout: rollout["state"] == "rolled back")
+        assert await outcome(client)
+    finally:
+        process.resume()
+    assert all(await calls)
+
+
+async def test_calls_that_are_long_on_both_sides_roll_nothing_back(lab):
+    old, new = await lab.mock(NEWEST_LEGACY, "http"), await lab.mock(MODERN, "http")
+    fleet = await fleets.start(lab, a=table(old, stateless=True, next=table(new, share=50)))
+    client = await lab.client(fleet.url(), MODERN)
+    for seconds in 0, 7.5:
+        assert all(await asyncio.gather(*(outcome(client, "wait", seconds=seconds) for _ in range(80))))
+    assert (await fleet.rollout())["state"] == "running"
+
+
+@pytest.mark.parametrize("calls_on_current", [0, 30])
+def test_one_callers_tool_errors_hold_a_step_but_are_no_verdict(calls_on_current):
+    judge = Judge()
+    for number in range(30):
+        assert judge.count(True, "tool_error", position=1) is None
+        if number < calls_on_current:
+            judge.count(False, "ok", position=60)
+            judge.count(True, "ok", position=1)
+    assert "refusals" in judge.reason_to_wait()
+
+
+async def test_listeners_and_subscribers_wait_for_a_replacement_that_is_not_up_yet(lab):
+    old, port = await lab.mock(NEWEST_LEGACY, "http"), free_port()
+    fleet = await fleets.start(lab, a=table(old))
+    legacy, modern = [await lab.client(fleet.url(), revision) for revision in ALL[-2:]]
+    await legacy.request("resources/subscribe", {"uri": NOTE})
+    modern.start("subscriptions/listen", {"notifications": {"resourceSubscriptions": [NOTE]}})
+    await modern.wait_for("notifications/subscriptions/acknowledged")
+    await fleet.edit(a=table(f"http://127.0.0.1:{port}/mcp"))
+    await until(fleet.status, lambda status: status["servers"]["a"]["current"]["health"] == "down")
+    await lab.mock(MODERN, "http", port)
+
+    async def both_hear():
+        await outcome(modern, "touch")
+        return all(client.heard("notifications/resources/updated") for client in (legacy, modern))
+
+    assert await until(both_hear)
+
+
+async def test_a_dead_next_that_only_listeners_reach_is_rolled_back_and_they_return(lab):
+    old = await lab.mock(MODERN, "http")
+    fleet = await fleets.start(lab, a=table(old))
+    client = await lab.client(fleet.url(), MODERN)
+    listens = [client.start("subscriptions/listen", {"notifications": {"toolsListChanged": True}}) for _ in range(25)]
+    await client.wait_until(lambda: len(client.heard("notifications/subscriptions/acknowledged")) == len(listens))
+    await fleet.edit(a=table(old, next=table(nowhere(), share=100)))
+    await client.wait_until(lambda: len(client.heard(CHANGED)) == len(listens))
+    assert ((await fleet.rollout())["state"], await fleet.metric("listeners")) == ("rolled back", len(listens))
+
+
+async def test_a_new_next_begins_with_clean_counts(lab):
+    old = await lab.mock(NEWEST_LEGACY, "http")
+    fleet = await fleets.start(lab, a=table(old, stateless=True, next=table(nowhere(), share=50, shadow=["echo"])))
+    client = await lab.client(fleet.url(), MODERN)
+    assert {await outcome(client) for _ in range(30)} == {True, False}
+    await fleet.served.logged("shadow differs")
+    await fleet.edit(a=table(old, stateless=True, next=table(await lab.mock(MODERN, "http"), share=50)))
+    server = (await fleet.status())["servers"]["a"]
+    assert (server["next"]["outcomes"], server["rollout"]["shadow"]) == ({}, {})
+
+
+async def test_next_gets_the_defaults_of_the_command_line(lab):
+    mock = await lab.mock(MODERN)
+    shows = ["/bin/sh", "-c", 'env > "$0"; exec "$@"', str(lab.folder / "env"), *mock.target]
+    fleet = await fleets.start(lab, "--env", "ALL=1", a=table(mock, env={"OLD": "1"}, next=table(shows, share=100)))
+    assert await outcome(await lab.client(fleet.url(), MODERN))
+    assert {"ALL=1", "OLD=1"} & set((lab.folder / "env").read_text().split()) == {"ALL=1"}
+
+
+async def test_status_loses_no_words_in_a_narrow_terminal(lab):
+    name, mock = "customer-billing-europe", await lab.mock(NEWEST_LEGACY, "http")
+    fleet = await fleets.start(lab, **{name: table(mock, next=table(mock, share=5))})
+    await lab.client(fleet.url(name), NEWEST_LEGACY)
+    _, out, _ = await command("status", "--admin-url", fleet.admin, env={"COLUMNS": "80"})
+    assert max(map(len, out.splitlines())) <= 80
+    assert ("…" in out, name in out, "1 session" in out) == (False, True, True)

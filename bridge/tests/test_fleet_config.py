@@ -86,7 +86,7 @@ async def test_the_manuals_examples_pass_the_command_and_the_shipped_schema(tmp_
         jsonschema.validate(tomllib.loads(example), schema)
         (path := tmp_path / "fleet.toml").write_bytes(b"\xef\xbb\xbf" + example.replace("\n", "\r\n").encode())
         status, out, _ = await command("config", path, env={"TICKETS_TOKEN": "secret-123"})
-        assert (status, "/mcp → " in out, "secret" in out) == (0, True, False)
+        assert (status, "/mcp -> " in out, "secret" in out) == (0, True, False)
 
 
 def failures_until_rollback(share, current, next, outcome="error", calls=20_000):

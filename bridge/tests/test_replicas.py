@@ -1,11 +1,17 @@
 import asyncio
+import signal
 from itertools import cycle
 
+import aiohttp
 import pytest
 
 import fleets
 import nginx
 import outside
+from erabridge import Options
+from erabridge.fleet.plan import Next
+from erabridge.fleet.progress import Progress
+from erabridge.fleet.replicas.store import Redis, RedisLedger
 from erabridge_compat.client import text_of
 from erabridge_compat.protocol import ProtocolError
 from fleets import table, until
@@ -17,6 +23,7 @@ from harness import (
     command,
     eventually,
     free_port,
+    json_of,
     oblige,
     reaches,
     started,
@@ -136,3 +143,96 @@ async def test_replicas_agree_on_a_rollout_and_outlast_the_store(lab):
 async def test_a_replica_needs_the_shared_key():
     status, _, error = await command("serve", "--port", 0, "--store", "redis://:hunter22@127.0.0.1:1", "--", "a")
     assert (status, "ERABRIDGE_KEY" in error, "hunter22" in error) == (2, True, False)
+
+
+@pytest.mark.parametrize("stopped", ["owner", "other"])
+async def test_a_replica_that_stops_finishes_its_calls_and_passes_new_ones_on(lab, stopped):
+    mock = await lab.mock(NEWEST_LEGACY, "http")
+    owner, other = await replicas(lab, count=2, a=table(mock, limits={"drain": "10s"}))
+    clients = [await lab.client(replica.url(), MODERN) for replica in (owner, other)]
+    running = [await started(client, "wait", seconds=3) for client in clients]
+    leaver = owner if stopped == "owner" else other
+    leaver.served.process.terminate()
+
+    async def readiness():
+        async with aiohttp.request("GET", leaver.url().replace("a/mcp", "readyz")) as response:
+            return response.status
+
+    await until(readiness, lambda status: status == 503)
+    for client in clients * 10:
+        assert "hi" in text_of(await client.call("echo", text="hi"))
+    assert ["result" in await call for call in running] == [True, True]
+    assert await leaver.served.process.wait() == 0
+
+
+@pytest.mark.parametrize(("revision", "stateless"), [(NEWEST_LEGACY, False), (NEWEST_LEGACY, True), (MODERN, False)])
+async def test_a_task_is_found_through_any_replica_after_its_server_is_replaced(lab, revision, stateless):
+    old, new = await lab.mock(revision), await lab.mock(MODERN, "http")
+    fleet = await replicas(lab, count=2, a=table(old, stateless=stateless))
+    first, second = [await lab.client(each.url(), MODERN, capabilities=WITH_TASKS) for each in fleet]
+    task = await task_of(first, "job", seconds=60)
+    for server in table(old, stateless=stateless, next=table(new, share=100)), table(new, stateless=stateless):
+        await asyncio.gather(*(replica.edit(a=server) for replica in fleet))
+        assert (await second.request("tasks/get", task))["status"] == "working"
+
+
+async def test_a_task_is_found_after_the_store_has_lost_it(lab):
+    fleet = await replicas(lab, count=2, a=table(await lab.mock(NEWEST_LEGACY)))
+    first, second = [await lab.client(each.url(), MODERN, capabilities=WITH_TASKS) for each in fleet]
+    task = await task_of(first, "job", seconds=60)
+    await second.call("count")
+    await command("-p", lab.redis_port, "flushall", program=[outside.program("redis-cli")])
+    assert (await second.request("tasks/get", task))["status"] == "working"
+
+
+async def test_a_replica_that_starts_without_the_store_sends_nothing_to_next(lab):
+    old, new, port = await lab.mock(MODERN, "http"), await lab.mock(MODERN, "http"), free_port()
+    server = table(old, next=table(new, share=100))
+    replica = await fleets.start(lab, "--store", f"redis://127.0.0.1:{port}", env=KEY, a=server)
+    client = await lab.client(replica.url(), MODERN)
+    await client.call("count")
+    assert (len(old.runs_of("count")), (await replica.rollout())["state"]) == (1, "waiting for the store")
+    await redis(lab, port)
+    await until(replica.rollout, lambda rollout: rollout["share"] == 100)
+    await client.call("count")
+    assert len(new.runs_of("count")) == 1
+
+
+async def test_a_removed_servers_question_is_answered_through_any_replica(lab):
+    mock = await lab.mock(NEWEST_LEGACY)
+    fleet = await replicas(lab, count=2, a=table(mock))
+    first, second = [await lab.client(each.url(), MODERN, asks=True) for each in fleet]
+    question = (await first.start("tools/call", ASK))["result"]
+    await asyncio.gather(*(replica.edit(b=table(mock)) for replica in fleet))
+    assert "really?" in text_of(await answer(second, question))
+    assert (await second.send(second.message("tools/list"))).status == 404
+
+
+async def test_a_restored_record_does_not_undo_a_verdict(lab):
+    await redis(lab, port := free_port())
+    ledger = RedisLedger(store := Redis(f"redis://127.0.0.1:{port}"))
+    lab.stack.push_async_callback(store.client.aclose)
+    plan = Next(Options(command=["new"]), [5, 25], 0, [], True, "edition")
+    paused, judged = Progress(plan, lambda: None), Progress(plan, lambda: None)
+    paused.adopt({"state": "paused", "step": "1"})
+    paused.adopt({})
+    judged.steer("rollback")
+    await judged.save(ledger)
+    await paused.save(ledger)
+    [record] = await ledger.read(["edition"])
+    assert (record["state"], record["step"]) == ("rolled back", "1")
+
+
+async def test_a_frozen_owner_is_replaced_and_a_large_body_hops(lab):
+    fleet = await replicas(lab, count=2, a=table(await lab.mock(NEWEST_LEGACY, "http")))
+    first, second = [await lab.client(each.url(), MODERN) for each in fleet]
+    await first.call("count")
+    assert {"text": (text := "é" * 2_000_000)} == json_of(await second.call("echo", text=text))
+    fleet[0].served.process.send_signal(signal.SIGSTOP)
+    try:
+        await until(fleet[1].status, lambda status: status["replicas"]["alive"] == 1)
+        await second.call("count")
+    finally:
+        fleet[0].served.process.send_signal(signal.SIGCONT)
+    await first.call("count")
+    assert await fleet[1].metric("requests_total") == 2

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from rich.console import Console
-from rich.table import Table
+from rich.padding import Padding
+from rich.table import Column, Table
 from rich.text import Text
 
 from erabridge.fleet import tables
@@ -23,15 +24,30 @@ def status(port: int | None, url: str | None, as_json: bool) -> None:
     report = _ask(port, url, "GET", "status.json")
     if as_json:
         return print(json.dumps(report, indent=2))
-    console = Console(width=None if os.isatty(1) else 200)
-    totals, clients = tables.traffic(report), tables.legacy_clients(report)
-    bars = [[name, str(count), "█" * round(_BAR * count / max(totals.values()))] for name, count in totals.items()]
-    for rows in tables.servers(report), [["Client revision", "Requests in the last hour", ""], *bars], clients:
-        table = Table(*rows[0], title="Clients that still need the legacy era" if rows is clients else None)
-        for row in rows[1:]:
-            table.add_row(*(Text("\n".join(map(inert, cell.split("\n")))) for cell in row))
-        console.print(table)
-    return print(tables.replicas(report))
+    console = Console(width=None if os.isatty(1) or "COLUMNS" in os.environ else 200)
+    headings, *servers = tables.servers(report)
+    for name, *cells in servers:  # One below the other, since columns of sentences do not fit a terminal.
+        console.print(Text(inert(name), "bold"))
+        facts = [[heading.lower(), cell] for heading, cell in zip(headings[1:], cells, strict=True) if cell]
+        console.print(Padding.indent(_table(facts, Column(min_width=7), Column(overflow="fold")), 2))
+    totals = tables.traffic(report)
+    bars = [[name, f"{count:,}", "█" * round(_BAR * count / max(totals.values()))] for name, count in totals.items()]
+    console.print("\nRequests in the last hour, by client revision", style="bold")
+    console.print(_table(bars, Column(), Column(justify="right"), Column()) if bars else "None.")
+    headings, *clients = tables.legacy_clients(report)
+    console.print("\nClients that still need the legacy era", style="bold")
+    columns = (Column(heading, overflow="fold", no_wrap=heading in ("Revision", "Requests")) for heading in headings)
+    console.print(_table(clients, *columns) if clients else "None since the bridge started.")
+    if replicas := tables.replicas(report):
+        console.print(Text(f"\n{inert(replicas)}"))
+    return None
+
+
+def _table(rows: tables.Rows, *columns: Column) -> Table:
+    table = Table(*columns, box=None, pad_edge=False, show_header=bool(columns[0].header), header_style="underline")
+    for row in rows:
+        table.add_row(*(Text("\n".join(map(inert, cell.split("\n")))) for cell in row))
+    return table
 
 
 def steer(order: str, name: str, port: int | None, url: str | None) -> None:

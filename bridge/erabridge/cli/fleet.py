@@ -44,7 +44,7 @@ async def _serve(
     fleet: Fleet, file: ConfigFile | None, listener: socket.socket, admin: socket.socket | None, token: str | None
 ) -> None:
     stop = stop_signal()
-    async with serving(fleet, listener), contextlib.AsyncExitStack() as extras:
+    async with contextlib.aclosing(fleet), serving(fleet, listener), contextlib.AsyncExitStack() as extras:
         if admin is not None:
             from erabridge.fleet.admin import Admin
 
@@ -62,7 +62,7 @@ async def _serve(
 
 def check_config(path: str) -> None:
     for name, plan in ConfigFile(path, {}).read().items():
-        words = f"/{name}/mcp → {_place(plan.current)}"
+        words = f"/{name}/mcp -> {_place(plan.current)}"
         if plan.next is not None:
             words += f"; next {_place(plan.next.options)} at {', '.join(f'{step:g}%' for step in plan.next.steps)}"
         print(printable(words))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
 from erabridge import log
-from erabridge.background import spawn
+from erabridge.background import now, spawn
 from erabridge.calls import ANYONE
 from erabridge.fleet.backend import Backend
 from erabridge.fleet.ledger import FileLedger, Ledger
@@ -39,6 +39,8 @@ class Fleet(App):
         self._ledger: Ledger = FileLedger() if replica is None else replica.members.ledger
         self._ledger_fault: str | None = None
         self._changing = asyncio.Lock()
+        self._departed: dict[str, tuple[Endpoints, float]] = {}
+        """Removed and closed here, and until when they still hand over what other replicas may hold."""
         self._chores: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
@@ -46,15 +48,23 @@ class Fleet(App):
         if self.members is not None:
             await self.members.open()
         await self.apply(self._first_plans)
+        if self.members is not None and self._ledger_fault is not None:
+            for progress in self._under_way():
+                progress.wait_for_record()
         self._ticking = spawn(self._tick())
         return self
 
     async def __aexit__(self, *error: object) -> None:
         self._ticking.cancel()
         await self.agree()
-        if self.members is not None:
-            await self.members.leave()
+        if self._replica is not None:
+            await self._replica.members.leave()
+            drain = max(rollout.options.limits.drain for rollout in self.rollouts.values())
+            self._chores.add(spawn(self._replica.hand_over(drain)))
         await asyncio.gather(super().__aexit__(), *self._chores)
+
+    async def aclose(self) -> None:
+        """Call it once the port is closed."""
         if self._replica is not None:
             await self._replica.close()
 
@@ -124,9 +134,13 @@ class Fleet(App):
             rollout.tidy()
             if rollout.current is None and not any(backend.is_needed for backend in rollout.retired):
                 del self.rollouts[name]
+                if self._replica is not None:
+                    self._departed[name] = self.endpoints[name], now() + rollout.options.limits.idle
                 self._chores.add(closing := spawn(self.endpoints.pop(name).close()))
                 closing.add_done_callback(self._chores.discard)
-        if (mounted := {name and f"{name}/": each for name, each in self.endpoints.items()}) != self._site.servers:
+        self._departed = {name: each for name, each in self._departed.items() if each[1] > now()}
+        served = {name: endpoints for name, (endpoints, _) in self._departed.items()} | self.endpoints
+        if (mounted := {name and f"{name}/": each for name, each in served.items()}) != self._site.servers:
             self._site.mount(mounted)
 
     async def _tick(self) -> None:
@@ -141,8 +155,10 @@ class Fleet(App):
                 self._tidy()
 
     async def _is_ready(self, prefix: str) -> bool:
+        if self.members is not None and self.members.has_left:
+            return False
         if (rollout := self.rollouts.get(prefix.removesuffix("/"))) is None:
-            return True  # The fleet is, whatever its servers do.
+            return not prefix  # The fleet is, whatever its servers do.
         try:
             return await rollout.at(rollout.position_of(ANYONE)).gate.route.answers(READY_WAIT)
         except RpcError:

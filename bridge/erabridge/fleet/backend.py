@@ -1,16 +1,22 @@
 """One version of a server, and what still needs it."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from erabridge.access.gate import Gate
 from erabridge.access.screen import Filter
 from erabridge.background import now
+from erabridge.calls import Observer, Question
 from erabridge.host import Host
 from erabridge.options import Options
 from erabridge_adapters.codec import dig, items, string
 from erabridge_adapters.era import tasks
 from erabridge_adapters.messages import Message
 from erabridge_adapters.revisions import NEWEST_MODERN, Era
+
+if TYPE_CHECKING:
+    from erabridge.fleet.followers import Visitor
 
 _ENDED = ("completed", "failed", "cancelled")
 _KEPT_AFTER_THE_END = 300.0
@@ -33,6 +39,7 @@ class Backend:
         self.side = "retired"
         self.running = 0
         self.is_failing = False
+        self.outcomes = Counter[str]()
         self._handles: dict[str, float] = {}
         """Those that it gave out, and until when each may come back."""
 
@@ -81,3 +88,17 @@ class Backend:
             self._handles[key] = now() + seconds
             if len(self._handles) > self.gate.options.limits.tasks:
                 del self._handles[next(iter(self._handles))]  # Its seal still says whose it is.
+
+
+class Routed(Observer):
+    """A call that a backend has."""
+
+    backend: Backend
+    position: float
+    handle: str | None
+    visitor: "Visitor | None"
+    has_asked = is_judged = False
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        self.has_asked = True
+        super().ask(questions)

@@ -56,7 +56,7 @@ def _plan(name: str, table: Any, defaults: Mapping[str, Any]) -> Plan:
     if (next := table.next) is None:
         return Plan(current, table.stateless)
     inherited = {key: getattr(current, key) for key in _FIELDS - _NOT_INHERITED}
-    options = _options(f"servers.{name}.next", given["next"], inherited)
+    options = _options(f"servers.{name}.next", given["next"], {**defaults, **inherited})
     edition = hashlib.sha256(json.dumps([name, given["next"]], sort_keys=True).encode()).hexdigest()[:32]
     steps = next.steps or [next.share or 0]
     return Plan(current, table.stateless, Next(options, steps, next.hold, next.shadow, next.auto_rollback, edition))

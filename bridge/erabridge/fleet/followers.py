@@ -1,5 +1,6 @@
 """Clients that outlast a request, and so must follow when their side changes."""
 
+import asyncio
 import random
 from collections.abc import Callable
 
@@ -9,9 +10,14 @@ from erabridge.fleet.backend import Backend
 from erabridge.route.seat import StandingOrders
 from erabridge_adapters.codec import Fields, dig, edit
 from erabridge_adapters.era import subscriptions
+from erabridge_adapters.era.errors import CALLERS_MISTAKES
 from erabridge_adapters.messages import Message, request, success
 
 GREETINGS = ("initialize", "server/discover")
+
+
+def _is_servers_fault(reply: Message) -> bool:
+    return reply.error is not None and reply.code not in CALLERS_MISTAKES
 
 
 class ListsMayChange(Filter):
@@ -32,6 +38,7 @@ class Visitor:
         self.position = random.random() * 100 if position is None else position
         self.home: Backend | None = None
         self.orders = StandingOrders()
+        self.lacks_orders = False
         self.lists: Fields = {}
         self._levels: dict[Backend, Message] = {}
 
@@ -49,20 +56,36 @@ class Visitor:
         if left is None or self.origin.client is None:
             return
         self._levels.clear()
+        self.place_orders(home)
         for order in self.orders.values():
-            exchange(home.gate.serve, order, self.origin)
             if order is not self.orders.level:
                 exchange(left.gate.serve, request("resources/unsubscribe", order.params), self.origin)
         for change in subscriptions.list_changes(self.lists):
             self.origin.client.emit(change)
 
+    def place_orders(self, home: Backend) -> None:
+        def placed(reply: asyncio.Future[Message]) -> None:
+            if home is self.home and home.health == "down" and _is_servers_fault(reply.result()):
+                self.lacks_orders = True
+
+        self.lacks_orders = False
+        for order in self.orders.values():
+            exchange(home.gate.serve, order, self.origin).add_done_callback(placed)
+
 
 class Listener:
     """A modern client's listen request. Its stream stays open while the one behind it is replaced."""
 
-    def __init__(self, call: Call, position: float, forget: Callable[["Listener"], object]) -> None:
-        self.call, self.position, self._forget = call, position, forget
+    def __init__(
+        self,
+        call: Call,
+        position: float,
+        forget: Callable[["Listener"], object],
+        turned_away: Callable[[Backend, float], object],
+    ) -> None:
+        self.call, self.position, self._forget, self._turned_away = call, position, forget, turned_away
         self.home: Backend | None = None
+        """None while it waits for a side that is down."""
         self._stream: _Stream | None = None
         self._lists = subscriptions.lists_in(subscriptions.filter_of(call.request))
         self._is_acknowledged = False
@@ -86,6 +109,12 @@ class Listener:
             self.call.emit(notification.with_params({"notifications": granted}))
 
     def ended(self, reply: Message) -> None:
+        if self.home is not None and _is_servers_fault(reply):
+            self._turned_away(self.home, self.position)
+            # The client's own stream is sound, and a move or a rollback may yet give it a server.
+            if self._is_acknowledged and (self.home.side == "next" or self.home.health == "down"):
+                self.home = self._stream = None
+                return
         self._forget(self)
         self.call.finish(reply)
 

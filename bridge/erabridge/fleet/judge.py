@@ -49,13 +49,17 @@ class Judge:
         if kind is None:
             return None
         setattr(tally, kind, getattr(tally, kind) + 1)
-        if is_next and len(failures := self._failures[kind]) >= _ENOUGH_FAILURES:
-            return self._finding(kind, failures[0][0], _CLEARLY)
-        return None
+        if not is_next or len(failures := self._failures[kind]) < _ENOUGH_FAILURES:
+            return None
+        if kind == "refusal" and len({position for _, position in failures}) < _FEWEST_VOICES:
+            return None  # Too few for a verdict, though they do hold a step back.
+        return self._finding(kind, failures[0][0], _CLEARLY)
 
     def reason_to_wait(self) -> str | None:
         if (calls := self._next.calls - self._step[1].calls) < _ENOUGH_CALLS:
             return f"next has had {calls} of the {_ENOUGH_CALLS} calls that are needed to judge it"
+        if self._next.refusal - self._step[1].refusal == calls:
+            return f"all {calls} calls on next ended in refusals"
         return self._finding("error", self._step, _PROBABLY) or self._finding("refusal", self._step, _PROBABLY)
 
     def _mark(self) -> _Mark:
@@ -66,9 +70,7 @@ class Judge:
             (tally.calls - before.calls, getattr(tally, kind) - getattr(before, kind))
             for tally, before in zip((self._current, self._next), since, strict=True)
         )
-        if kind == "refusal" and (
-            base_calls < _FEWEST_TO_COMPARE or len({position for _, position in self._failures[kind]}) < _FEWEST_VOICES
-        ):
+        if kind == "refusal" and base_calls < _FEWEST_TO_COMPARE:
             return None
         if base_calls < _FEWEST_TO_COMPARE:  # It has no traffic now, so its past stands in.
             base_calls = max(self._current.calls, 500)

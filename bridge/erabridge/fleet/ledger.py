@@ -19,6 +19,9 @@ class Ledger(Protocol):
     async def update(self, edition: str, changes: Record) -> None:
         """Only these fields change, so that one replica's step cannot undo another's verdict."""
 
+    async def restore(self, edition: str, lost: Record) -> None:
+        """Only the fields that are missing, so that an old state cannot undo a verdict that came a moment sooner."""
+
     async def forget(self, edition: str) -> None: ...
 
 
@@ -36,6 +39,9 @@ class FileLedger:
             write_atomically(private_folder("rollouts") / f"{edition}.json", json.dumps(record).encode())
         except OSError as error:
             raise StoreError(f"cannot save the rollout in {state_folder()}: {error}") from None
+
+    async def restore(self, edition: str, lost: Record) -> None:
+        await self.update(edition, {**lost, **(await self.read([edition]))[0]})
 
     async def forget(self, edition: str) -> None:
         if (await self.read([edition]))[0]:

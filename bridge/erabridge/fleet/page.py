@@ -6,22 +6,24 @@ from typing import Any
 from erabridge.fleet import tables
 from erabridge_adapters.revisions import BY_NAME
 
-_COLOURS = dict(zip(reversed(BY_NAME), ("#2a9d8f", "#e9b949", "#f08a4b", "#d1495b", "#8e6c8a") * 9, strict=False))
+_NEWEST_FIRST = sorted(BY_NAME, reverse=True)
+_COLOURS = dict(zip(_NEWEST_FIRST, ("#2a9d8f", "#e9b949", "#f08a4b", "#d1495b", "#8e6c8a") * 9, strict=False))
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
 body { max-width: 72rem; margin: 0 auto; padding: 1rem }
 h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin-top: 2rem }
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; vertical-align: top; padding: .45rem .8rem .45rem 0 }
-td { white-space: pre-line; overflow-wrap: anywhere; max-width: 24rem; min-width: 4rem }
+td { white-space: pre-line; overflow-wrap: anywhere; max-width: 24rem; min-width: 6.5rem }
 tr { border-bottom: 1px solid #8884 }
+td[data-heading=Current], td[data-heading=Next] { min-width: 13rem }
 td:first-child { font-weight: 600 }
 .bad { color: #d1343f }
 svg { width: 100%; height: 9rem; border-bottom: 1px solid #8888 }
 .axis { display: flex; justify-content: space-between; opacity: .7; font-size: .85rem }
 .key { display: inline-block; margin-right: 1.2rem }
 .key i { display: inline-block; width: .8em; height: .8em; margin-right: .35em }
-@media (max-width: 44rem) {
+@media (max-width: 62rem) {
   thead, td:empty { display: none }
   tr, td { display: block; max-width: none } tr { padding: .5rem 0 } td { padding: .1rem 0 }
   td + td::before { content: attr(data-heading) ": "; opacity: .6 }
@@ -49,7 +51,9 @@ def _table(rows: tables.Rows) -> str:
 
 
 def _cell(heading: str, words: str) -> str:
-    is_bad = heading in ("Current", "Next", "Rollout") and words.startswith(("down", "failing", "rolled back"))
+    is_bad = heading in ("Current", "Next", "Rollout") and words.startswith(
+        ("down", "failing", "rolled back", "waiting")
+    )
     return f'<td data-heading="{heading}"{" class=bad" * is_bad}>{escape(words)}</td>'
 
 

@@ -9,6 +9,7 @@ from erabridge.fleet.ledger import FORMAT, Ledger, Record
 from erabridge.fleet.plan import Next
 
 RUNNING, PAUSED, ROLLED_BACK = "running", "paused", "rolled back"
+WAITING = "waiting for the store"
 ORDERS = {"resume": RUNNING, "pause": PAUSED, "rollback": ROLLED_BACK}
 
 
@@ -19,6 +20,7 @@ class Progress:
         self.share = plan.steps[0]
         self._judge, self._since = Judge(), now()
         self._unsaved: dict[str, str] = {}
+        self._is_lost = False
 
     @property
     def waits_for(self) -> str | None:
@@ -40,15 +42,22 @@ class Progress:
         if not (order == "pause" and self.state == ROLLED_BACK):  # A pause must not bring the traffic back.
             self._decide({"state": ORDERS[order], "reason": "" if order == "resume" else "by the operator"})
 
+    def wait_for_record(self) -> None:
+        """It may have been rolled back, so it gets no traffic until that is known."""
+        self.state, self.share = WAITING, 0
+        self._on_change()
+
     def advance_if_due(self) -> None:
         if self.has_more_steps and self.waits_for is None:
             self._decide({"step": str(self.step + 1)})
 
     def adopt(self, record: Record) -> None:
         """Take in what was recorded, by an earlier bridge or by another replica."""
-        if not record and (self.state, self.step) != (RUNNING, 0):  # The store has lost it.
-            self._unsaved |= {"state": self.state, "reason": self.reason, "step": str(self.step)}
-        elif record.get("format", FORMAT) != FORMAT:
+        if self.state == WAITING:
+            record = {"state": RUNNING, **record}
+        elif (self.state != RUNNING and "state" not in record) or (self.step and "step" not in record):
+            self._is_lost = True
+        if record.get("format", FORMAT) != FORMAT:
             record = {"state": ROLLED_BACK, "reason": "its record is from a newer release"}
         self._apply({**record, **self._unsaved})
 
@@ -56,6 +65,10 @@ class Progress:
         if changes := dict(self._unsaved):
             await ledger.update(self.plan.edition, {"format": FORMAT, **changes})
             self._unsaved = {key: value for key, value in self._unsaved.items() if changes.get(key) != value}
+        if self._is_lost:
+            whole = {"format": FORMAT, "state": self.state, "reason": self.reason, "step": str(self.step)}
+            await ledger.restore(self.plan.edition, whole)
+            self._is_lost = False
 
     def _decide(self, changes: Record) -> None:
         self._unsaved |= changes

@@ -4,19 +4,20 @@ import asyncio
 import hashlib
 import random
 import time
-from collections.abc import Sequence
+from collections import deque
 from functools import lru_cache
 
 from erabridge.access.gate import Gate
 from erabridge.access.globs import Globs
-from erabridge.background import spawn
-from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Observer, Origin, Question
-from erabridge.fleet.backend import Backend, handle_in
+from erabridge.background import later, spawn
+from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Observer, Origin
+from erabridge.fleet.backend import Backend, Routed, handle_in
 from erabridge.fleet.followers import Listener, Visitor
 from erabridge.fleet.meter import LegacyUse, Meter
 from erabridge.fleet.plan import Plan
 from erabridge.fleet.progress import ROLLED_BACK, Progress
 from erabridge.fleet.shadow import Shadow
+from erabridge.fleet.stalls import Stalls
 from erabridge.host import Host
 from erabridge.route.seat import STANDING_ORDERS, StandingOrder
 from erabridge_adapters.era.errors import CALLERS_MISTAKES
@@ -26,6 +27,7 @@ from erabridge_adapters.methods import CARRIERS
 
 _LAST = 99.9999
 """The position of the one anonymous caller. A position below the share is on `next`."""
+_MOST_FORMER = 8
 
 
 class Rollout:
@@ -36,10 +38,12 @@ class Rollout:
         self.current: Backend | None = None
         self.next: Backend | None = None
         self.retired: list[Backend] = []
+        self.former: deque[Backend] = deque(maxlen=_MOST_FORMER)
+        """Closed here, but another replica may still serve what they gave out."""
         self.progress: Progress | None = None
         self.listeners: set[Listener] = set()
         self._visitors: dict[LegacyClient, tuple[Visitor, LegacyUse]] = {}
-        self._shadowed = Globs(())
+        self._shadowed, self._stalls = Globs(()), Stalls()
 
     @property
     def backends(self) -> list[Backend]:
@@ -60,6 +64,8 @@ class Rollout:
     def apply(self, plan: Plan, backends: list[Backend], progress: Progress | None) -> None:
         """With no backends the server is removed."""
         self.retired = [backend for backend in self.backends if backend not in backends]
+        if backends[1:] not in ([], [self.next]):
+            self.shadow = Shadow()
         self.current, self.next, *_ = *backends, None, None
         for side, backend in (
             *zip(("current", "next"), backends, strict=False),
@@ -77,6 +83,8 @@ class Rollout:
         for visitor, _ in self._visitors.values():
             if (home := self.at(visitor.position)) is not visitor.home:
                 visitor.move(home)
+            elif visitor.lacks_orders:
+                visitor.place_orders(home)
         for listener in list(self.listeners):
             owner = self._owner(listener.call, handle_in(listener.call.request))
             if (home := owner or self.at(listener.position)) is not listener.home:
@@ -105,16 +113,19 @@ class Rollout:
         owner = handle and self._owner(call, handle)
         if request.method == LISTEN and visitor is None:
             home = owner or self.at(position)
-            self.listeners.add(listener := Listener(call, position, self.listeners.discard))
+            self.listeners.add(listener := Listener(call, position, self.listeners.discard, self._turned_away))
             return listener.move(home)
-        if self.next is not None and self.plan.stateless and request.method in CARRIERS:
+        is_compared = self.next is not None and request.method in CARRIERS
+        if is_compared and self.plan.stateless:
             position = random.random() * 100
         backend = owner or self.at(position)
         if visitor is not None and backend is not visitor.home:
             visitor.visit(backend)
-        routed = _Routed(call, self._ended)
+        routed = Routed(call, self._ended)
         routed.backend, routed.position, routed.handle, routed.visitor = backend, position, handle, visitor
         backend.running += 1
+        if is_compared:
+            self._stalls.began(routed)
         return routed.hand_to(backend.gate.serve)
 
     def notify(self, notification: Message, origin: Origin) -> None:
@@ -124,10 +135,16 @@ class Rollout:
     def tidy(self) -> None:
         for backend in self.backends:
             backend.forget_expired()
+        if self.next is not None and self.progress is not None:
+            for call, outcome in self._stalls.find(self.next):
+                self.progress.count(call.backend is self.next, outcome, call.position)
+        if self._has_strays():
+            self.settle()
         if unneeded := [backend for backend in self.retired if not backend.is_needed]:
             if self.current is None and len(unneeded) == len(self.retired):
                 return  # The whole server is closed with its desk.
             self.retired = [backend for backend in self.retired if backend not in unneeded]
+            self.former += unneeded
             self.settle()
             for backend in unneeded:
                 spawn(backend.gate.close())
@@ -137,6 +154,17 @@ class Rollout:
 
     async def close(self) -> None:
         await asyncio.gather(*(gate.close() for gate in self.gates))
+
+    def _has_strays(self) -> bool:
+        """Whether some could not follow, since their new side was down."""
+        return any(listener.home is None for listener in self.listeners) or any(
+            visitor.lacks_orders for visitor, _ in self._visitors.values()
+        )
+
+    def _turned_away(self, backend: Backend, position: float) -> None:
+        if self.progress is not None and backend.side != "retired":
+            # Later, since a verdict moves the listeners, and this one may be in the middle of a move.
+            later(0, self.progress.count, backend is self.next, "error", position)
 
     def _admit(self, client: LegacyClient, origin: Origin) -> tuple[Visitor, LegacyUse]:
         visitor = Visitor(origin, None if origin.caller is ANYONE else self.position_of(origin.caller))
@@ -154,7 +182,7 @@ class Rollout:
         )
 
     def _ended(self, call: Observer, outcome: str, reply: Message | None) -> None:
-        assert isinstance(call, _Routed)
+        assert isinstance(call, Routed)
         backend, method = call.backend, call.request.method
         backend.running -= 1
         if reply is not None:
@@ -165,29 +193,20 @@ class Rollout:
                 backend.note_handles(call.request, call.handle, reply, outcome)
             if method == "initialize" and call.visitor is not None:
                 call.visitor.greeted(reply)
+        backend.outcomes[outcome] += 1
+        self._stalls.ended(call, outcome)
         spoken = backend.gate.route.spoken_with(call.origin)
         self.meter.count(backend.side, call.origin, spoken, outcome, time.perf_counter() - call.began)
         if self.progress is None or self.next is None or backend.side == "retired":
             return
-        if method in CARRIERS or outcome == "error":  # Pings and polls that succeed would only water the failures down.
+        # Pings and polls that succeed would only water the failures down.
+        if (method in CARRIERS or outcome == "error") and not call.is_judged:
             self.progress.count(backend is self.next, outcome, call.position)
         is_first_run = method == "tools/call" and backend is self.current and not call.handle and not call.has_asked
         if is_first_run and self._shadowed and reply is not None and self.progress.state != ROLLED_BACK:
             name = call.request.param("name")
             if isinstance(name, str) and self._shadowed.match(name):
                 self.shadow.compare(call, reply, self.next)
-
-
-class _Routed(Observer):
-    backend: Backend
-    position: float
-    handle: str | None
-    visitor: Visitor | None
-    has_asked = False
-
-    def ask(self, questions: Sequence[Question]) -> None:
-        self.has_asked = True
-        super().ask(questions)
 
 
 @lru_cache(maxsize=4096)

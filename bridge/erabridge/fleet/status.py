@@ -27,7 +27,7 @@ class Traffic:
         minute = int(time.time() // 60)
         for missing in range(max(self.minutes[-1][0] if self.minutes else 0, minute - MINUTES) + 1, minute + 1):
             self.minutes.append((missing, Counter()))
-        counted = {rollout: _sum_by(rollout, 1) for rollout in self._fleet.rollouts.values()}
+        counted = {rollout: _by_client_revision(rollout) for rollout in self._fleet.rollouts.values()}
         for rollout, totals in counted.items():
             self.minutes[-1][1].update(totals - self._counted.get(rollout, Counter()))
         self._counted = counted
@@ -58,12 +58,12 @@ def gauges_of(fleet: Fleet, name: str) -> dict[str, int]:
 def _server(fleet: Fleet, name: str, rollout: Rollout) -> dict[str, Any]:
     clients = sorted(rollout.meter.legacy_clients.items(), key=lambda client: -client[1].last_seen)
     return {
-        "current": _side(rollout, rollout.current),
-        "next": _side(rollout, rollout.next),
+        "current": _side(rollout.current),
+        "next": _side(rollout.next),
         "rollout": _rollout(rollout, fleet.is_authenticated),
         "retiring": len(rollout.retired),
         **gauges_of(fleet, name),
-        "requests_by_client_revision": _sum_by(rollout, 1),
+        "requests_by_client_revision": _by_client_revision(rollout),
         "deprecated": rollout.meter.deprecated,
         "legacy_clients": [
             dict(zip(("name", "version", "revision", "caller"), map(printable, who), strict=True))
@@ -73,7 +73,7 @@ def _server(fleet: Fleet, name: str, rollout: Rollout) -> dict[str, Any]:
     }
 
 
-def _side(rollout: Rollout, backend: Backend | None) -> dict[str, Any] | None:
+def _side(backend: Backend | None) -> dict[str, Any] | None:
     if backend is None:
         return None
     route = backend.gate.route
@@ -82,7 +82,7 @@ def _side(rollout: Rollout, backend: Backend | None) -> dict[str, Any] | None:
         "revision": revision and revision.name,
         "health": backend.health,
         "cause": route.server.failure and printable(str(route.server.failure)),
-        "outcomes": _sum_by(rollout, 3, backend.side),
+        "outcomes": backend.outcomes,
     }
 
 
@@ -99,11 +99,10 @@ def _rollout(rollout: Rollout, is_authenticated: bool) -> dict[str, Any] | None:
     }
 
 
-def _sum_by(rollout: Rollout, label: int, side: str | None = None) -> Counter[str]:
+def _by_client_revision(rollout: Rollout) -> Counter[str]:
     sums = Counter[str]()
-    for labels, count in rollout.meter.requests.items():
-        if side in (None, labels[0]):
-            sums[labels[label]] += count
+    for (_, revision, _, _), count in rollout.meter.requests.items():
+        sums[revision] += count
     return sums
 
 

@@ -5,23 +5,27 @@ from typing import Any
 
 Rows = list[list[str]]
 
+_OPEN = {"sessions": "session", "parked_calls": "parked call", "tasks": "task", "retiring": "retiring version"}
+
 
 def servers(status: Any) -> Rows:
-    rows = [["Server", "Current", "Next", "Rollout", "Sessions", "Parked", "Tasks"]]
+    rows = [["Server", "Current", "Next", "Rollout", "Open"]]
     for name, server in status["servers"].items():
         sides = _side(server["current"]) or "removed", _side(server["next"])
-        gauges = (str(server[gauge]) for gauge in ("sessions", "parked_calls", "tasks"))
-        rows.append([name, *sides, _rollout(server["rollout"]), *gauges])
+        gauges = (_counted(server[gauge], noun) for gauge, noun in _OPEN.items() if server[gauge])
+        rows.append([name, *sides, _rollout(server["rollout"]), ", ".join(gauges)])
     return rows
 
 
 def legacy_clients(status: Any) -> Rows:
-    rows = [["Client", "Revision", "Server", "Caller", "Requests", "Last seen"]]
+    rows = [["Client", "Revision", "Server", "Caller", "Requests", "Last seen (UTC)"]]
     for name, server in status["servers"].items():
         for client in server["legacy_clients"]:
             who = f"{client['name']} {client['version']}"
-            rows.append([who, client["revision"], name, client["caller"], str(client["requests"]), client["last_seen"]])
-    return rows
+            seen = client["last_seen"].replace("T", " ").removesuffix("Z")
+            rows.append([who, client["revision"], name, client["caller"], str(client["requests"]), seen])
+    has_callers = any(row[3] for row in rows[1:])
+    return rows if has_callers else [row[:3] + row[4:] for row in rows]
 
 
 def traffic(status: Any) -> dict[str, int]:
@@ -36,12 +40,17 @@ def replicas(status: Any) -> str:
     return f"Replicas: {about['alive']}. The store is {store}. The counts are this replica's own."
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _side(side: Any) -> str:
     if side is None:
         return ""
     calls, errors = sum(side["outcomes"].values()), side["outcomes"].get("error", 0)
     state = ", ".join(filter(None, (side["health"], side["revision"])))
-    return "\n".join(filter(None, (state, f"{calls} requests, {errors} errors" if calls else "", side["cause"])))
+    counts = f"{_counted(calls, 'request')}, {_counted(errors, 'error')}" if calls else ""
+    return "\n".join(filter(None, (state, counts, side["cause"])))
 
 
 def _rollout(rollout: Any) -> str:

@@ -1,7 +1,7 @@
 """A server's endpoints on one replica of several: they know which requests are another's."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from urllib.parse import parse_qs
 
@@ -25,20 +25,25 @@ class SharedEndpoints(Endpoints):
     def __init__(self, desk: Desk, rollout: Rollout, members: Members, hop: Hop, store: Store) -> None:
         super().__init__(desk)
         self._rollout, self._members, self._hop, self._store = rollout, members, hop, store
+        self._is_closed = False
         self.sessions.id_prefix = f"{members.me}."
         self.handlers = {place: partial(self._here_or_there, place, here) for place, here in self.handlers.items()}
+
+    async def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            await super().close()
 
     async def _here_or_there(
         self, place: tuple[str, str], here: Callable[[Http, Caller], Awaitable[None]], http: Http, caller: Caller
     ) -> None:
-        if self._hop.has_arrived(http):
-            return await here(http, caller)
+        has_arrived = self._hop.has_arrived(http)
         parsed = await self.read(http) if place[1] == "POST" else None
         request = parsed if isinstance(parsed, Message) and parsed.method else None
         id = None if request is None else request.id
         try:
-            while (replica := await self._holder(place, http, request, caller)) != self._members.me:
-                if await self._hop.send(replica, http, http.content, id):
+            while not has_arrived and (replica := await self._holder(place, http, request, caller)) != self._members.me:
+                if await self._hop.send(replica, http, request):
                     return None
                 self._members.found_dead(replica)
         except (StoreError, RpcError) as error:
@@ -47,6 +52,11 @@ class SharedEndpoints(Endpoints):
                 error.reply.with_id(id) if isinstance(error, RpcError) else failure(INTERNAL_ERROR, str(error), id=id)
             )
             raise refusal from None
+        # Answers and cancellations stay, since they may be for the calls that still run here.
+        if self._members.has_left and (id is not None or place[1] == "GET") and await self._hop.pass_on(http, request):
+            return None
+        if self._is_closed and self._rollout.current is None:
+            raise HttpError(404, "This server was removed from the bridge", id)
         return await (here(http, caller) if parsed is None or place[0] != "mcp" else self.take(http, caller, parsed))
 
     async def _holder(self, place: tuple[str, str], http: Http, request: Message | None, caller: Caller) -> str:
@@ -58,14 +68,25 @@ class SharedEndpoints(Endpoints):
             query = parse_qs(http.scope["query_string"].decode("latin-1"))
             replica, dot, _ = (http.header(b"mcp-session-id") or query.get("sessionId", [""])[0]).partition(".")
             return replica if dot and await members.is_alive(replica) else members.me
-        if request is not None and handle_in(request) and (holder := await self._of_handle(request, caller)):
-            return holder
         rollout = self._rollout
-        sides = [rollout.current, rollout.next] if opens_session else [rollout.at(rollout.position_of(caller))]
+        sides: Sequence[Backend | None] = [rollout.current, rollout.next]
+        if request is not None and handle_in(request):
+            if holder := await self._of_handle(request, caller):
+                return holder
+            sides = [
+                each for each in self._versions() if each.gate.sealing and each.gate.sealing.owns(request, caller)
+            ][:1]
+            if not sides:  # It may be of a version that was replaced before this replica started.
+                return await members.owner_of(rollout.options.name, caller.name)
+        elif rollout.current is not None and not (opens_session or rollout.plan.stateless):
+            sides = [rollout.at(rollout.position_of(caller))]
         for side in sides:
             if side is not None and await self._needs_owner(side, None if opens_session else request):
                 return await members.owner_of(rollout.options.name, caller.name)
         return members.me
+
+    def _versions(self) -> list[Backend]:
+        return [*self._rollout.backends, *self._rollout.former]
 
     async def _of_handle(self, request: Message, caller: Caller) -> str | None:
         if (replica := self.desk.parking.holder_of(request, caller)) is not None:
@@ -73,13 +94,16 @@ class SharedEndpoints(Endpoints):
                 return replica
             raise RpcError(INTERNAL_ERROR, "The replica that held this call has stopped, and the call with it")
         handle = handle_in(request)
-        for backend in self._rollout.backends:
+        for backend in self._versions():
             gate = backend.gate
             if gate.sealing and (task := gate.route.board.key_of(gate.sealing.open_id(handle, caller), caller)):
+                if task in gate.route.board:
+                    return self._members.me
                 with contextlib.suppress(StoreError):
-                    row = None if task in gate.route.board else await self._store.get(gate.options.identity, task)
-                    is_followed = row is not None and bool(row.owner) and await self._members.is_alive(row.owner)
-                    return row.owner if row is not None and is_followed else self._members.me
+                    if (row := await self._store.get(gate.options.identity, task)) is not None:
+                        if row.owner and await self._members.is_alive(row.owner):
+                            return row.owner
+                        return None if backend.side == "retired" else self._members.me
             elif handle and backend.gave_out(handle) and backend.side == "retired":
                 return self._members.me
         return None
@@ -89,7 +113,7 @@ class SharedEndpoints(Endpoints):
         options = backend.gate.options
         if self._rollout.plan.stateless:  # But a process knows only the tasks that it began.
             return not options.url and request is not None and tasks.has_extension(envelope_of(request).capabilities)
-        if backend.era is None and options.url:
+        if backend.era is None and options.url and backend.side != "retired":
             await backend.gate.route.answers(_ERA_WAIT)
         if backend.era == "legacy":
             return options.sharing == "single" or (options.sharing == "caller" and request is not None)

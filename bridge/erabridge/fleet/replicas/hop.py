@@ -1,6 +1,7 @@
 """Hands one HTTP request to another replica, and its answer back as it comes."""
 
 import asyncio
+import random
 from functools import cache
 from urllib.parse import quote
 
@@ -11,9 +12,12 @@ from erabridge.fleet.replicas.members import Members
 from erabridge.front.asgi import Http, HttpError
 from erabridge.handles import Sealer
 from erabridge_adapters.codec import encode
-from erabridge_adapters.messages import INTERNAL_ERROR, RequestId, failure
+from erabridge_adapters.era.subscriptions import LISTEN
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, failure
 
 _HEADER = b"erabridge-hop"
+_PASSED_ON = "any"
+"""From a replica that is stopping: the one that gets it finds the owner, as for a client's own request."""
 _MISDIRECTED = 421
 _CONNECT_WAIT = 2.0
 _CHECK_EVERY = 15.0
@@ -27,18 +31,33 @@ class Hop:
         self._members, self._sealer = members, sealer
         self._pass_for = cache(lambda replica: sealer.seal(replica, "hop"))
         self._session: aiohttp.ClientSession | None = None
+        self._calls: set[asyncio.Task[bool]] = set()
 
     def has_arrived(self, http: Http) -> bool:
         """Whether another replica sent this here, so that it must go no further."""
-        if (given := http.header(_HEADER)) is None:
+        if (given := http.header(_HEADER)) in (None, _PASSED_ON):
             return False
         if self._sealer.open(given, "hop") != self._members.me:
             raise HttpError(_MISDIRECTED, "This was meant for another replica, or sealed with another ERABRIDGE_KEY")
         return True
 
-    async def send(self, replica: str, http: Http, body: bytes, id: RequestId | None) -> bool:
+    async def pass_on(self, http: Http, request: Message | None) -> bool:
+        """Get rid of new work while this replica stops. False if no other is there to take it."""
+        if _HEADER in http.headers:
+            raise HttpError(_MISDIRECTED, "This replica is stopping")
+        for replica in random.sample(others := self._members.others, len(others)):
+            if await self.send(replica, http, request):
+                return True
+        return False
+
+    async def send(self, replica: str, http: Http, request: Message | None) -> bool:
         """False if that replica is gone, and provably got nothing."""
-        carrying = asyncio.ensure_future(self._carry(replica, http, body, id))
+        if (address := self._members.addresses.get(replica)) is None:
+            return False
+        id = None if request is None else request.id
+        carrying = asyncio.ensure_future(self._carry(replica, address, http, id))
+        if request is not None and request.method != LISTEN:
+            self._calls.add(carrying)
         leaving = asyncio.ensure_future(_leaves(http))
         leaving.add_done_callback(lambda _: carrying.cancel())
         try:
@@ -47,16 +66,21 @@ class Hop:
                     carrying.cancel(_LOST)
         finally:
             leaving.cancel()
+            self._calls.discard(carrying)
         return carrying.cancelled() or carrying.result()
+
+    async def drain(self, seconds: float) -> None:
+        if self._calls:
+            await asyncio.wait(self._calls, timeout=seconds)
 
     async def close(self) -> None:
         if self._session is not None:
             await self._session.close()
 
-    async def _carry(self, replica: str, http: Http, body: bytes, id: RequestId | None) -> bool:
+    async def _carry(self, replica: str, address: str, http: Http, id: RequestId | None) -> bool:
         is_streaming = False
         try:
-            async with self._request(replica, http, body) as answer:
+            async with self._request(replica, address, http) as answer:
                 if answer.status == _MISDIRECTED:
                     return False
                 headers = [header for header in answer.raw_headers if header[0].lower() not in _OF_THE_CONNECTION]
@@ -78,7 +102,7 @@ class Hop:
         await http.send({"type": "http.response.body", "body": rest})
         return True
 
-    def _request(self, replica: str, http: Http, body: bytes) -> "aiohttp.client._RequestContextManager":
+    def _request(self, replica: str, address: str, http: Http) -> "aiohttp.client._RequestContextManager":
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_WAIT),
@@ -90,10 +114,12 @@ class Hop:
             for name, value in http.headers.items()
             if name not in _OF_THE_CONNECTION and name != b"content-length"
         }
-        headers[_HEADER.decode()] = self._pass_for(replica)
+        headers[_HEADER.decode()] = _PASSED_ON if self._members.has_left else self._pass_for(replica)
         query = http.scope["query_string"].decode("latin-1")
-        url = URL(f"http://{self._members.addresses[replica]}{quote(http.scope['path'])}?{query}", encoded=True)
-        return self._session.request(http.scope["method"], url, headers=headers, data=body, allow_redirects=False)
+        url = URL(f"http://{address}{quote(http.scope['path'])}?{query}", encoded=True)
+        return self._session.request(
+            http.scope["method"], url, headers=headers, data=http.content, allow_redirects=False
+        )
 
 
 async def _leaves(http: Http) -> None:

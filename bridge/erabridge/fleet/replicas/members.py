@@ -15,6 +15,7 @@ from erabridge.state.keeper import Keeper
 from erabridge.state.store import StoreError
 
 _BEAT, _LIFE = 0.5, 4.0
+NEWS_TAKES = 2 * _BEAT
 _OWNERSHIP_LIFE = 7 * 86_400
 _MOST_REMEMBERED = 100_000
 # It goes by the store's clock, so the replicas' own need not agree.
@@ -45,16 +46,22 @@ class Members:
         self._heartbeat = Shared[None]()
         self._unreachable: dict[str, float] = {}
         self._address: str | None = None
+        self.has_left = False
 
     @property
     def store_is_up(self) -> bool:
         return self._redis.is_up
+
+    @property
+    def others(self) -> list[str]:
+        return [each for each in self.addresses if each != self.me and self._unreachable.get(each, 0) <= now()]
 
     async def open(self) -> None:
         await self._beat()
         self._beating = spawn(self._keep_beating())
 
     async def leave(self) -> None:
+        self.has_left = True
         if self._beating is not None:
             self._beating.cancel()
         self._heartbeat.cancel()

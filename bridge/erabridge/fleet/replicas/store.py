@@ -112,5 +112,11 @@ class RedisLedger:
     async def update(self, edition: str, changes: Record) -> None:
         await self._redis.run(lambda client: client.hset(key("rollout", edition), mapping=changes))
 
+    async def restore(self, edition: str, lost: Record) -> None:
+        commands = self._redis.client.pipeline()
+        for name, value in lost.items():
+            commands.hsetnx(key("rollout", edition), name, value)
+        await self._redis.run(lambda _: commands.execute())
+
     async def forget(self, edition: str) -> None:
         await self._redis.run(lambda client: client.delete(key("rollout", edition)))
