@@ -4,17 +4,20 @@ import argparse
 import asyncio
 import contextlib
 import json
+import os
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
 import msgspec
+import tomlkit
 import uvloop
 
 import rig
@@ -278,16 +281,35 @@ async def untuned(seconds):
 
 
 async def commands(seconds):
-    def median_ms(*arguments):
+    def median_ms(*arguments, tools=2, rounds=ROUNDS):
         times = []
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             began = time.perf_counter()
-            subprocess.run([rig.ERABRIDGE, *arguments], check=True, **rig.QUIET)
+            env = os.environ | FEATURES | {"TOOLS": str(tools), "ERABRIDGE_STATE_DIR": folder}
+            status = subprocess.run([rig.ERABRIDGE, *map(str, arguments)], env=env, **rig.QUIET).returncode
             times.append(time.perf_counter() - began)
-        return f"{statistics.median(times) * 1000:.0f}"
+            assert status in (0, 1)  # 1 is a finding, as `check` has for this bare server.
+        return f"{statistics.median(times) * 1000:,.0f}"
 
-    lines = ["--version", "--help", "serve --help"]
-    rig.table(["command", "ms"], [[f"`erabridge {line}`", median_ms(*line.split())] for line in lines])
+    def config(count, as_toml):
+        servers = {f"s{n}": {"command": "npx", "args": ["-y", f"server-{n}"]} for n in range(count)}
+        text = tomlkit.dumps({"mcp_servers": servers}) if as_toml else json.dumps({"mcpServers": servers}, indent=2)
+        (path := Path(folder, "config")).write_text(text)
+        return path
+
+    old, new = rig.server_command("legacy"), rig.server_command("modern")
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [[f"`{line}`", median_ms(*line.split())] for line in ("--version", "--help", "serve --help")]
+        for tools in (2000, 20_000):
+            rows.append([f"`check`, {tools:,} tools", median_ms("check", "--", *old, tools=tools, rounds=1)])
+            pair = shlex.join(old), shlex.join(new)
+            rows.append([f"`diff`, {tools:,} tools", median_ms("diff", *pair, tools=tools, rounds=1)])
+        for count, form in product((20, 200), ("JSON", "TOML")):
+            rows.append(
+                [f"`wrap`, {count} servers in {form}", median_ms("wrap", "--dry-run", config(count, form == "TOML"))]
+            )
+        rows += [[f"`config`, {count} servers", median_ms("config", config(count, True))] for count in (20, 200)]
+    rig.table(["command", "ms"], rows)
 
 
 MEASUREMENTS = {

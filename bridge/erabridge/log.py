@@ -1,10 +1,12 @@
-"""The bridge's log: structlog on stderr."""
+"""The bridge's log: one line on stderr for each event. Importing structlog for it would slow the start by a quarter."""
 
 import contextlib
+import json
 import sys
 import traceback
-from functools import cache, partial
-from typing import Any, Literal
+from datetime import UTC, datetime
+from functools import partial
+from typing import Literal
 
 from erabridge.redaction import printable, redacted
 
@@ -21,21 +23,16 @@ def configure(level: Level = "info", format: Format = "text") -> None:
     _shown, _format = _LEVELS[_LEVELS.index(level) :], format
 
 
-@cache
-def _logger(format: Format) -> Any:
-    # Importing structlog takes as long as the rest of the start, and a quiet run never needs it.
-    import structlog
-
-    renderer = structlog.processors.JSONRenderer() if format == "json" else structlog.dev.ConsoleRenderer(colors=False)
-    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer]
-    return structlog.wrap_logger(structlog.ReturnLogger(), processors, wrapper_class=structlog.BoundLogger)
-
-
 def _write(level: Level, event: str, **details: object) -> None:
     if level in _shown:
         clean = redacted if _format == "json" else printable
         shown = {key: value if isinstance(value, int | float) else clean(str(value)) for key, value in details.items()}
-        line = getattr(_logger(_format), level)(clean(event), **shown)
+        moment = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if _format == "json":
+            line = json.dumps({"timestamp": moment, "level": level, "event": clean(event), **shown})
+        else:
+            pairs = (f"{key}={value!r}" if " " in str(value) else f"{key}={value}" for key, value in shown.items())
+            line = " ".join((moment, f"[{level}]", clean(event), *pairs))
         with contextlib.suppress(OSError):  # A closed stderr must not stop the calls.
             sys.stderr.write(line + "\n")
 

@@ -8,7 +8,7 @@ import pytest
 
 from erabridge_compat.client import Client
 from erabridge_compat.protocol import rpc
-from harness import ALL, MODERN, NEWEST_LEGACY, arguments_for, command, free_port, json_of
+from harness import ALL, ERABRIDGE, MODERN, NEWEST_LEGACY, arguments_for, command, free_port, json_of
 
 SECRET = "hunter2-marker"
 
@@ -150,3 +150,9 @@ async def test_a_pinned_revision_is_not_probed(lab):
     assert mock.received("server/discover") == []
     wrong = await lab.run(mock, MODERN, "--upstream-revision", "2024-11-05")
     assert "speaks 2025-06-18" in (await wrong.start("tools/list"))["error"]["message"]
+
+
+async def test_probe_waits_for_a_slow_answer_to_discover(lab):
+    mock = await lab.mock(NEWEST_LEGACY)
+    status, out, _ = await command("probe", "--json", "--", *ERABRIDGE, "run", "--", *mock.target)
+    assert (status, json.loads(out)["era"]) == (0, "modern")

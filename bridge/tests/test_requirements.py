@@ -8,6 +8,8 @@ from datetime import datetime
 import pytest
 from aiohttp import web
 
+from erabridge_adapters.era import questions
+from erabridge_adapters.messages import request
 from erabridge_compat.client import text_of
 from erabridge_compat.protocol import TASKS, rpc
 from harness import (
@@ -335,3 +337,44 @@ async def test_a_login_stops_before_the_user_is_asked(lab, path, edit, flags, wo
     server = await Misdescribed(path, edit).start(lab)
     status, _, said = await command("login", *flags, server.url, env=BROWSER)
     assert (status != 0, words in " ".join(said.split()), server.log) == (True, True, []), said
+
+
+async def test_an_empty_cursor_does_not_end_the_bridges_own_listing(lab):
+    """2026-07-28 server/utilities/pagination."""
+
+    def results(method, params):
+        if method == "tools/call":
+            return {"content": []}
+        late = [tool_with_header("late", {"x-mcp-header": "A"})]
+        return {"tools": late} if "cursor" in params else {"tools": [], "nextCursor": ""}
+
+    url, seen = await modern_server(lab, results)
+    await (await lab.client(await lab.bridge(url), NEWEST_LEGACY)).call("late", a="b")
+    assert seen[-1][1].get("Mcp-Param-A") == "b"
+
+
+@pytest.mark.parametrize("task", [{}, {"task": {}}], ids=["call", "task"])
+async def test_progress_rises_though_each_round_counts_anew(lab, task):
+    """2025-11-25 basic/utilities/progress."""
+    client, _ = await lab.pair(NEWEST_LEGACY, MODERN, "http", asks=True)
+    call = {"name": "ask", "arguments": {"rounds": 2}, "_meta": {"progressToken": 1}}
+    result = await client.request("tools/call", call | task)
+    if task:
+        await client.request("tasks/result", {"taskId": result["task"]["taskId"]})
+    assert [each["progress"] for each in await client.wait_for(PROGRESS, 2)] == [0, 1]
+
+
+async def test_a_task_is_no_reply_to_a_prompt(lab):
+    """The tasks extension: capability negotiation."""
+    task = {"taskId": "t", "status": "completed", "result": {"messages": []}}
+    url, seen = await modern_server(lab, lambda method, params: {"resultType": "task", **task})
+    client = await lab.client(await lab.bridge(url), NEWEST_LEGACY)
+    assert await code_of(client.request("prompts/get", {"name": "p"})) == -32603
+    assert [message["method"] for message, _ in seen] == ["prompts/get"]
+
+
+@pytest.mark.parametrize(("mode", "code"), [({"form": {}}, -32602), (None, -32601)])
+def test_an_undeclared_elicitation_mode_is_invalid_params(mode, code):
+    """2025-11-25 client/elicitation, error handling."""
+    question = request("elicitation/create", {"mode": "url", "message": "", "url": "https://example.com"})
+    assert questions.refusal(question, {"elicitation": mode}).code == code

@@ -198,3 +198,9 @@ async def test_a_servers_words_stay_text_in_the_log(lab):
     await client.wire.close()
     log = json.dumps(list(client.wire.stderr))
     assert ("2Jout" in log, "0;err" in log, "\\u001b" in log, "hunter2" in log) == (True, True, False, False)
+
+
+async def test_a_process_that_is_gone_before_its_first_request_is_reported(lab):
+    for _ in range(10):
+        client = await lab.client(await lab.bridge(["true"], upstream_revision=MODERN), MODERN)
+        assert "exited with status 0" in (await client.start("tools/list"))["error"]["message"]

@@ -3,9 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from erabridge_adapters.codec import Fields, canonical, dig, fields, items, load
+from erabridge_adapters.codec import Fields, canonical, dig, fields, items, load, text
 from erabridge_adapters.era.errors import URL_ELICITATION_REQUIRED
-from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message, RpcError, request
+from erabridge_adapters.messages import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    Message,
+    RpcError,
+    failure,
+    request,
+)
 from erabridge_adapters.methods import QUESTIONS
 
 _RETRY_FIELDS = ("_meta", "inputResponses", "requestState")
@@ -28,6 +36,15 @@ def undeclared(question: Message, capabilities: Any) -> Fields | None:
     if declared is not None and (part is None or dig(declared, part) is not None):
         return None
     return {feature: {part: {}} if part else {}}
+
+
+def refusal(question: Message, capabilities: Any) -> Message | None:
+    """What a legacy client answers to a question that it did not declare it can take."""
+    if (lacking := undeclared(question, capabilities)) is None:
+        return None
+    lacks_only_a_part = all(dig(capabilities, feature) is not None for feature in lacking)
+    code = INVALID_PARAMS if lacks_only_a_part else METHOD_NOT_FOUND
+    return failure(code, f"The client did not declare {text(lacking)}, so it cannot answer {question.method}")
 
 
 def is_url_question(message: Message) -> bool:

@@ -18,7 +18,10 @@ PAIR = "\0"
 Command = Callable[..., None]
 
 _SERVER = Annotated[
-    list[str] | None, typer.Argument(metavar="(URL | -- COMMAND ARGS...)", help="The server. A command goes after --.", show_default=False)
+    list[str] | None,
+    typer.Argument(
+        metavar="(URL | -- COMMAND ARGS...)", help="The server. A command goes after --.", show_default=False
+    ),
 ]
 _LOG_LEVEL = Annotated[log.Level, typer.Option(help="The least that is logged.", rich_help_panel="Log")]
 _LOG_FORMAT = Annotated[log.Format, typer.Option(help="The log goes to stderr.", rich_help_panel="Log")]

@@ -19,6 +19,8 @@ from erabridge_adapters.era import keys, opening
 from erabridge_adapters.messages import RpcError, success
 from erabridge_adapters.revisions import LEGACY
 
+_PATIENCE = 3.0
+
 
 def probe(options: Options, as_json: bool) -> None:
     try:
@@ -42,6 +44,7 @@ def probe(options: Options, as_json: bool) -> None:
 
 async def _probe(options: Options) -> dict[str, Any]:
     server = Server(options, Host())
+    server.dialer.patience = _PATIENCE
     try:
         await server.dialer.prepare()
         connection = await server.connect("modern", opening.hello({}), ANYONE)

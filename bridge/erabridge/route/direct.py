@@ -12,7 +12,7 @@ from erabridge_adapters.chain import Chain
 from erabridge_adapters.era import questions, tasks
 from erabridge_adapters.era.logs import is_log
 from erabridge_adapters.era.tasks import Report
-from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, success
+from erabridge_adapters.messages import Message, success
 
 
 class DirectSession:
@@ -77,10 +77,8 @@ class DirectSession:
             audience.emit(self.chain.to_client(message))
         elif question := self._questions.admit(message, self.chain):
             capabilities = self.seat.client.hello.get("capabilities")
-            if self.chain.client is not self.chain.server and questions.undeclared(question.request, capabilities):
-                question.refuse(
-                    f"The client did not declare that it can answer this {message.method}", METHOD_NOT_FOUND
-                )
+            if self.chain.client is not self.chain.server and (no := questions.refusal(question.request, capabilities)):
+                question.respond(no)
             else:
                 audience.ask([question])
         return None

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 
 from erabridge.calls import Call, Origin, Question, Relay, Serve, exchange, serve_later
 from erabridge.limits import Limits
-from erabridge.route.rounds import final_reply, is_interim
+from erabridge.route.rounds import RisingProgress, final_reply, is_interim
 from erabridge.route.seat import Seat
 from erabridge.route.subscriber import Subscriber
 from erabridge.route.tasks.board import Board
 from erabridge.route.tasks.legacy_face import LegacyFace, Lists
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.change import Context
-from erabridge_adapters.codec import Fields, Raw, dig, edit, encode, text
+from erabridge_adapters.codec import Fields, Raw, dig, edit, encode
 from erabridge_adapters.era import keys, logs, opening, questions, tasks
 from erabridge_adapters.era.envelope import Envelope
 from erabridge_adapters.messages import INVALID_PARAMS, METHOD_NOT_FOUND, Message, RpcError, request, result_of, success
@@ -93,14 +93,15 @@ class EmulatedSession:
         return success({})
 
 
-class _Crossing(Relay):
+class _Crossing(Relay, RisingProgress):
     def __init__(self, parent: Call, session: EmulatedSession) -> None:
         super().__init__(parent, session.chain.to_server(parent.request), session.origin)
         self._session = session
         self._translated: dict[Question, Question] | None = None
 
     def emit(self, notification: Message) -> None:
-        self.parent.emit(self._session.chain.to_client(notification))
+        if self.admits(notification):
+            self.parent.emit(self._session.chain.to_client(notification))
 
     def ask(self, asked: Sequence[Question]) -> None:
         try:
@@ -138,8 +139,8 @@ class _Crossing(Relay):
 
     def _translate(self, question: Question) -> Question:
         chain = self._session.chain
-        if lacking := questions.undeclared(question.request, self.origin.envelope.capabilities):
-            raise RpcError(METHOD_NOT_FOUND, f"The client did not declare {text(lacking)}")
+        if refusal := questions.refusal(question.request, self.origin.envelope.capabilities):
+            result_of(refusal)  # Raises it.
         return Question(
             chain.to_client(question.request), lambda reply: question.respond(chain.to_server(reply, question.request))
         )

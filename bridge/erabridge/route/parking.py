@@ -7,6 +7,7 @@ from itertools import count
 from erabridge.background import later
 from erabridge.calls import Call, Caller, Question, Serve
 from erabridge.limits import Limits
+from erabridge.route import carried
 from erabridge.state.keeper import Keeper
 from erabridge_adapters.codec import Fields, load
 from erabridge_adapters.era import errors, keys, logs, questions
@@ -129,10 +130,12 @@ class Conversation(Call):
         unanswered, self._open = self._open, {}
         super().cancel(reason)
         for question in unanswered.values():
+            if refusal := questions.refusal(question.request, self.origin.envelope.capabilities):
+                question.respond(refusal)
             question.refuse(reason or "The client cancelled the request")
 
     def resume(self, retry: Call) -> None:
-        answers = questions.answers_in(retry.request, self._requests())
+        answers = carried.answers_of(retry, self._requests())
         self._leave()
         self.origin = retry.origin
         for key, answer in answers.items():
@@ -161,8 +164,8 @@ class Conversation(Call):
         limits = self._parking.limits
         expiry = later(limits.answer_wait, self.cancel, f"The client did not answer: {limits.describe('answer_wait')}")
         self._stay, self._waiting = (ticket, expiry), None
-        asked = questions.input_requests(self._requests())
-        call.finish(success({"resultType": "input_required", "inputRequests": asked, "requestState": handle}))
+        asked = carried.with_questions_for(call, {"inputRequests": questions.input_requests(self._requests())})
+        call.finish(success({"resultType": "input_required", **asked, "requestState": handle}))
 
     def _check_declared(self, call: Call) -> None:
         lacking: Fields = {}

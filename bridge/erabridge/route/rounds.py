@@ -9,9 +9,23 @@ from erabridge.route.tasks.task import Task
 from erabridge_adapters.codec import load
 from erabridge_adapters.era import questions
 from erabridge_adapters.era.tasks import Report
-from erabridge_adapters.messages import Message
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError
 
 _PAUSE_BETWEEN_SILENT_ROUNDS = 0.05
+
+
+class RisingProgress:
+    """Each round may count from the start, but to a legacy client they are one request, whose progress must rise."""
+
+    _reached = float("-inf")
+
+    def admits(self, notification: Message) -> bool:
+        progress = notification.param("progress") if notification.method == "notifications/progress" else None
+        if isinstance(progress, int | float):
+            if progress <= self._reached:
+                return False
+            self._reached = progress
+        return True
 
 
 def is_interim(reply: Message) -> bool:
@@ -34,5 +48,7 @@ async def final_reply(send: Send, original: Message, reply: Message, audience: C
         reply = await send(questions.retry_of(original, reply.result, answers), audience)
     if not is_interim(reply):
         return reply
+    if original.method != "tools/call":
+        raise RpcError(INTERNAL_ERROR, f"The server answered {original.method} with a task, which only a tool may do")
     source = ModernTask(send, Report.read(reply.result), audience.origin.envelope.introduction, limits.outage_wait)
     return (await (audience.follow(source) if isinstance(audience, Task) else source.follow(audience))).reply

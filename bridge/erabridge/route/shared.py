@@ -140,17 +140,17 @@ class SharedSession:
         method, running = question.request.method, self.attribution.running
         if method not in QUESTIONS:
             return question.refuse(f"A modern client cannot be sent {method}", METHOD_NOT_FOUND)
-        is_declared = not questions.undeclared(question.request, self.hello["capabilities"])
+        refusal = questions.refusal(question.request, self.hello["capabilities"])
         if owner is not None and not owner.can_carry:
             return self._outside(question)
         during_a_call = bool(self.attribution.parked) or any(call.can_carry for call in running)
-        if method == LIST_ROOTS and is_declared and self.roots.heard(question, during_a_call=during_a_call):
+        if method == LIST_ROOTS and refusal is None and self.roots.heard(question, during_a_call=during_a_call):
             return self._unblock_lists()
         if owner is not None:
             owner.asks_on_its_stream = True
             return owner.take(question)
-        if not is_declared and len(running) > 1 and not self._takes_turns and not self._pool.one_client:
-            return question.refuse(f"The client did not declare that it can answer {method}", METHOD_NOT_FOUND)
+        if refusal and len(running) > 1 and not self._takes_turns and not self._pool.one_client:
+            return question.respond(refusal)
         self._takes_turns = self._can_be_asked  # An HTTP server, too, may ask outside the call's stream.
         return self.attribution.place(question)
 
@@ -202,8 +202,8 @@ class SharedSession:
     def _outside(self, question: Question) -> None:
         """No call owns this question."""
         method = question.request.method
-        if questions.undeclared(question.request, self.hello["capabilities"]):
-            question.refuse(f"The client did not declare that it can answer {method}", METHOD_NOT_FOUND)
+        if refusal := questions.refusal(question.request, self.hello["capabilities"]):
+            question.respond(refusal)
         elif method == LIST_ROOTS:
             self.roots.heard(question, during_a_call=False)
         elif self._pool.one_client or not self.connection.holds_state:

@@ -52,7 +52,7 @@ async def pages_of_tools(send: Callable[[Message], Awaitable[Message]], params: 
     cursors: set[str] = set()
     while len(cursors) < _MOST_PAGES:
         yield (page := result_of(await send(request("tools/list", params))))
-        if not (cursor := string(page.get("nextCursor"))) or cursor in cursors:
+        if (cursor := string(page.get("nextCursor"))) is None or cursor in cursors:
             return
         cursors.add(cursor)
         params = {**params, "cursor": cursor}

@@ -17,6 +17,8 @@ class Dialer:
     name: str
     limit: str
     """The limit on how many connections may be open."""
+    patience = 0.1
+    """How long a server that has answered `initialize` gets to answer the probe too. Many never do."""
 
     def __init__(self, options: Options, trace: Trace | None) -> None:
         self.pinned = BY_NAME.get(options.upstream_revision or "")

@@ -75,6 +75,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._open_outputs = {1, 2}
         self._exited, self._drained = asyncio.Event(), asyncio.Event()
         self._stopping: asyncio.Task[None] | None = None
+        self._ended_because: str | None = None
         self.is_being_probed = False
         """A probe makes old SDKs write pages to stderr, or die. Neither is news."""
 
@@ -91,6 +92,7 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         held, self._held = self._held or [], None
         for chunk in held:
             self._stdout.feed(chunk)
+        self._report_end()
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
         if message.method and self._stdin.get_write_buffer_size() > self._limits.message_size:
@@ -156,9 +158,14 @@ class StdioLink(Link, asyncio.SubprocessProtocol):
         self._process.close()
         if not expected and not self.is_being_probed:
             log.warning(reason, pid=self._pid, stderr="\n".join(self._last_stderr))
-        if self._held is None:
+        self._ended_because = reason
+        self._report_end()
+
+    def _report_end(self) -> None:
+        """A process can end before anybody is attached to hear of it."""
+        if self._held is None and self._ended_because is not None:
             self._stdout.end()
-            self.receiver.lost(reason)
+            self.receiver.lost(self._ended_because)
 
     def _stdout_line(self, line: bytes) -> None:
         """Some servers indent their JSON, so that one message takes the lines from a lone `{` to a lone `}`."""

@@ -60,7 +60,7 @@ class StdioDialer(Dialer):
             await _first_reply(connection, probe, greeting)
             if not probe.done():
                 # A server of both eras may answer out of order. One that has only the legacy era may never answer.
-                await (probe if greeting.result().error else within(_LAST_WORD_WAIT / 5, asyncio.shield(probe)))
+                await (probe if greeting.result().error else within(self.patience, asyncio.shield(probe)))
             found = probe.result() if probe.done() else Message("2.0", error={})
             if opening.shows_modern(found):
                 await within(_LAST_WORD_WAIT, asyncio.shield(greeting))

@@ -8,7 +8,7 @@ from typing import Literal
 from erabridge.background import within
 from erabridge.calls import Call, Caller, LegacyClient, Question, serve_later
 from erabridge.limits import Limits
-from erabridge.route.rounds import final_reply
+from erabridge.route.rounds import RisingProgress, final_reply
 from erabridge.route.tasks.board import Board
 from erabridge.route.tasks.modern_face import SERVER_WAIT, require_here
 from erabridge.route.tasks.modern_source import Send
@@ -51,7 +51,7 @@ class LegacyFace:
         )
         task = self._board.create(stand_in, "legacy")
         task.state.ttl_ms = tasks.requested_ttl(call.request) or task.state.ttl_ms
-        task.on_emit = partial(self._pass_on, task)
+        task.on_emit = partial(self._pass_on, task, RisingProgress())
         serve_later(task, self._run(task, plain))
         try:
             await within(_FIRST_REPLY_WAIT, task.settled())
@@ -146,8 +146,9 @@ class LegacyFace:
     def _answered(self, task: Task, key: str, question: Message, reply: Message) -> None:
         task.answer(key, self._chain.to_server(reply.with_meta(keys.RELATED_TASK, None), question))
 
-    def _pass_on(self, task: Task, news: Message) -> None:
-        self._client.emit(tasks.related(self._chain.to_client(news), task.state.id))
+    def _pass_on(self, task: Task, progress: RisingProgress, news: Message) -> None:
+        if progress.admits(news):
+            self._client.emit(tasks.related(self._chain.to_client(news), task.state.id))
 
     def _watch(self, task: Task, status: str) -> None:
         self._statuses[task] = status

@@ -11,7 +11,7 @@ from erabridge.route.tasks.source import Source
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.link import Outage, Refusal
 from erabridge_adapters.chain import Chain
-from erabridge_adapters.codec import Fields, string
+from erabridge_adapters.codec import Fields, dig, string
 from erabridge_adapters.era import keys, tasks
 from erabridge_adapters.era.tasks import Outcome, Report
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, cancellation, request
@@ -139,7 +139,12 @@ class LegacyTask(Source):
             await asyncio.wait([self._outcome], timeout=_LONGEST_RETRY_PAUSE)
 
     async def ask_to_cancel(self) -> None:
-        self._read((await self._send("tasks/cancel")).result)
+        if self._can_cancel():
+            self._read((await self._send("tasks/cancel")).result)
+
+    def _can_cancel(self) -> bool:
+        greeting = self._connection.greeting  # A session that was resumed has none.
+        return not greeting or dig(greeting, "capabilities", "tasks", "cancel") is not None
 
     async def answers_delivered(self) -> None:
         await self._connection.link.flush()
@@ -226,7 +231,7 @@ class LegacyTask(Source):
 
     async def _leave(self, waiting: asyncio.Task[None] | None) -> None:
         try:
-            if self.report.status not in tasks.ENDED and self._connection.ending is None:
+            if self.report.status not in tasks.ENDED and self._connection.ending is None and self._can_cancel():
                 await asyncio.wait([self._send("tasks/cancel")], timeout=_LONGEST_RETRY_PAUSE)
         finally:
             if waiting is not None:

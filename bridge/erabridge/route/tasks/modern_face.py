@@ -5,11 +5,12 @@ from typing import Any
 
 from erabridge.background import within
 from erabridge.calls import Call, Relay, Serve, serve_later
+from erabridge.route import carried
 from erabridge.route.tasks.board import Board
 from erabridge.route.tasks.source import Source
 from erabridge.route.tasks.task import Task
 from erabridge_adapters.codec import Fields
-from erabridge_adapters.era import questions, subscriptions, tasks
+from erabridge_adapters.era import subscriptions, tasks
 from erabridge_adapters.era.tasks import TASK_IDS
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, notification, success
 
@@ -58,10 +59,10 @@ async def serve(board: Board, call: Call) -> Message:
     view: Fields = {}
     if request.method == "tasks/get":
         await within(SERVER_WAIT, task.refresh())
-        view = task.state.modern(task.asked)
+        view = carried.with_questions_for(call, task.state.modern(task.asked))
     elif request.method == "tasks/update":
         require_here(task)
-        for key, answer in questions.answers_in(request, task.asked).items():
+        for key, answer in carried.answers_of(call, task.asked).items():
             task.answer(key, success(answer))
         if task.source is not None:
             await task.source.answers_delivered()
@@ -118,7 +119,7 @@ class _Listen(Relay):
         super().cancel(reason)
 
     def _report(self, task: Task) -> None:
-        news = notification(tasks.MODERN_NOTIFICATION, task.state.modern(task.asked))
+        news = notification(tasks.MODERN_NOTIFICATION, carried.with_questions_for(self, task.state.modern(task.asked)))
         self.parent.emit(subscriptions.tagged(news, self.request))
 
     def _stop_watching(self) -> None:

@@ -12,7 +12,7 @@ from erabridge_adapters import codec
 from erabridge_adapters.codec import Fields, dig, fields
 from erabridge_adapters.era import questions, tasks
 from erabridge_adapters.era.tasks import Outcome, State
-from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, request
+from erabridge_adapters.messages import Message, request
 from erabridge_adapters.revisions import Era
 
 FORMAT = 1
@@ -93,8 +93,8 @@ class Task(Call):
         for question in asked:
             if self.state.outcome is not None:
                 question.refuse("The task has ended")
-            elif lacking := questions.undeclared(question.request, self.origin.envelope.capabilities):
-                question.refuse(f"The client did not declare {codec.text(lacking)}", METHOD_NOT_FOUND)
+            elif refusal := questions.refusal(question.request, self.origin.envelope.capabilities):
+                question.respond(refusal)
             else:
                 # A question that was open before a restart keeps its key.
                 known = (
