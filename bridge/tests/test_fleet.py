@@ -321,6 +321,18 @@ async def test_a_dead_next_that_only_listeners_reach_is_rolled_back_and_they_ret
     assert ((await fleet.rollout())["state"], await fleet.metric("listeners")) == ("rolled back", len(listens))
 
 
+async def test_listeners_outlast_one_restart_of_next_and_are_no_verdict(lab):
+    mock = await lab.mock(MODERN)
+    fleet = await fleets.start(lab, a=table(nowhere(), next=table(mock, share=100)))
+    client = await lab.client(fleet.url(), MODERN)
+    listens = [client.start("subscriptions/listen", {"notifications": {"toolsListChanged": True}}) for _ in range(25)]
+    await client.wait_until(lambda: len(client.heard("notifications/subscriptions/acknowledged")) == len(listens))
+    [process] = [each for each in fleet.served.descendants() if str(mock.record) in each.cmdline()]
+    process.kill()
+    await client.wait_until(lambda: len(client.heard(CHANGED)) == len(listens))
+    assert (await fleet.rollout())["state"] == "running"
+
+
 async def test_a_new_next_begins_with_clean_counts(lab):
     old = await lab.mock(NEWEST_LEGACY, "http")
     fleet = await fleets.start(lab, a=table(old, stateless=True, next=table(nowhere(), share=50, shadow=["echo"])))

@@ -110,7 +110,8 @@ class Listener:
 
     def ended(self, reply: Message) -> None:
         if self.home is not None and _is_servers_fault(reply):
-            self._turned_away(self.home, self.position)
+            if self._stream is not None and not self._stream.was_taken:  # A proxy may cut any long stream.
+                self._turned_away(self.home, self.position)
             # The client's own stream is sound, and a move or a rollback may yet give it a server.
             if self._is_acknowledged and (self.home.side == "next" or self.home.health == "down"):
                 self.home = self._stream = None
@@ -125,12 +126,15 @@ class Listener:
 
 
 class _Stream(Call):
+    was_taken = False
+
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener.call.request, listener.call.origin)
         self._listener = listener
 
     def emit(self, notification: Message) -> None:
         if not self.cancelled:
+            self.was_taken = True
             self._listener.heard(notification)
 
     def finish(self, reply: Message) -> None:
