@@ -2,9 +2,11 @@
 
 import asyncio
 import warnings
+from itertools import count
 
 import suite
 from mcp import McpError, types
+from mcp.server import session
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
@@ -24,6 +26,9 @@ TOOLS = suite.TOOLS + [
     {"name": name, "description": name, "inputSchema": {"type": "object"}, "execution": {"taskSupport": support}}
     for name, support in TASK_SUPPORT.items()
 ]
+
+# The SDK makes a task's question's id from a memory address, so two at once may share one, and the task never ends.
+session.id = lambda _, numbers=count(): next(numbers)  # noqa: B008
 
 server = Server("suite-legacy")
 tasks = server.experimental.enable_tasks()
