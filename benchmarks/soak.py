@@ -2,7 +2,7 @@
 
 One bridge stands before each kind of server, with two callers who each have a client of either era. The exit status
 is 1 if an invariant broke. The seed fixes the mix and the faults, though not how they interleave. 100,000 calls take
-two to three minutes.
+one to three minutes.
 """
 
 import argparse

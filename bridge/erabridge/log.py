@@ -1,4 +1,4 @@
-"""The bridge's log: one line on stderr for each event. Importing structlog for it would slow the start by a quarter."""
+"""The bridge's log: one line on stderr for each event. structlog would do, but importing it slows the start."""
 
 import contextlib
 import json
