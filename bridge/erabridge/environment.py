@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from erabridge.options import StartError
 from erabridge.redaction import keep_secret, looks_secret
@@ -29,6 +30,15 @@ def expand(text: str) -> str:
         return str(default)
 
     return _REFERENCE.sub(value_of, text)
+
+
+def in_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A value from a config file, with each string in it changed."""
+    if isinstance(value, list):
+        return [in_strings(element, change) for element in value]
+    if isinstance(value, dict):
+        return {key: in_strings(member, change) for key, member in value.items()}
+    return change(value) if isinstance(value, str) else value
 
 
 def headers(given: Mapping[str, str]) -> dict[str, str]:

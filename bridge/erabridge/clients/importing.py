@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from erabridge import log
+from erabridge import environment, log
 from erabridge.clients import config, wrapping
 
 _RENAMED = {
@@ -55,12 +55,8 @@ def _table(server: wrapping.Server) -> dict[str, Any] | None:
     return table | {"command": launch[key], "args": launch.get("args", []), "env": env} if key in launch else None
 
 
-def _with_variables(value: Any, path: Path, place: config.Keys) -> Any:
+def _with_variables(table: dict[str, Any], path: Path, place: config.Keys) -> Any:
     """With the client's own variables filled in, and the others in the form that a fleet's file has."""
-    if isinstance(value, list):
-        return [_with_variables(each, path, place) for each in value]
-    if isinstance(value, dict):
-        return {key: _with_variables(each, path, place) for key, each in value.items()}
     folder = path.absolute().parent
     workspace = folder.parent if folder.name.startswith(".") else folder
     known = {"workspaceFolder": workspace, "workspaceFolderBasename": workspace.name, "userHome": Path.home()}
@@ -73,4 +69,4 @@ def _with_variables(value: Any, path: Path, place: config.Keys) -> Any:
             return f"${{{bare}}}" if is_gemini and bare in os.environ else match[0]
         return f"${{{name.upper().replace('-', '_')}}}" if is_input else str(known.get(name, match[0]))
 
-    return _VARIABLE.sub(filled, value) if isinstance(value, str) else value
+    return environment.in_strings(table, lambda text: _VARIABLE.sub(filled, text))

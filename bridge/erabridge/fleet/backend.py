@@ -13,12 +13,11 @@ from erabridge.options import Options
 from erabridge_adapters.codec import dig, items, string
 from erabridge_adapters.era import tasks
 from erabridge_adapters.messages import Message
-from erabridge_adapters.revisions import NEWEST_MODERN, Era
+from erabridge_adapters.revisions import NEWEST_MODERN, Era, Revision
 
 if TYPE_CHECKING:
     from erabridge.fleet.followers import Visitor
 
-_ENDED = ("completed", "failed", "cancelled")
 _KEPT_AFTER_THE_END = 300.0
 
 
@@ -44,11 +43,13 @@ class Backend:
         """Those that it gave out, and until when each may come back."""
 
     @property
-    def era(self) -> Era | None:
+    def revision(self) -> Revision | None:
         """In which modern clients' requests reach it, if that is known yet."""
-        route = self.gate.route
-        revision = route.spoken.get(NEWEST_MODERN) or route.revision
-        return revision.era if revision else None
+        return self.gate.route.revision_for(NEWEST_MODERN)
+
+    @property
+    def era(self) -> Era | None:
+        return self.revision.era if self.revision else None
 
     @property
     def health(self) -> str:
@@ -68,7 +69,7 @@ class Backend:
         limits, result = self.gate.options.limits, reply.result or {}
         if handle is not None and request.method.startswith("tasks/"):
             if reply.error is None or handle in self._handles:
-                has_ended = request.method == "tasks/result" or dig(result, "status") in _ENDED or reply.error
+                has_ended = request.method == "tasks/result" or dig(result, "status") in tasks.ENDED or reply.error
                 self._keep(handle, _KEPT_AFTER_THE_END if has_ended else limits.idle)
             return
         if handle is not None:

@@ -80,8 +80,4 @@ def _options(place: str, given: Mapping[str, Any], inherited: Mapping[str, Any])
 
 
 def _expanded(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_expanded, value))
-    if isinstance(value, dict):
-        return {key: _expanded(member) for key, member in value.items()}
-    return environment.expand(value) if isinstance(value, str) else value
+    return environment.in_strings(value, environment.expand)

@@ -9,7 +9,6 @@ from erabridge.fleet.app import Fleet
 from erabridge.fleet.backend import Backend
 from erabridge.fleet.rollout import Rollout
 from erabridge.redaction import printable
-from erabridge_adapters.revisions import NEWEST_MODERN
 
 FORMAT = 1
 MINUTES = 60
@@ -76,12 +75,11 @@ def _server(fleet: Fleet, name: str, rollout: Rollout) -> dict[str, Any]:
 def _side(backend: Backend | None) -> dict[str, Any] | None:
     if backend is None:
         return None
-    route = backend.gate.route
-    revision = route.spoken.get(NEWEST_MODERN) or route.revision
+    failure = backend.gate.route.server.failure
     return {
-        "revision": revision and revision.name,
+        "revision": backend.revision and backend.revision.name,
         "health": backend.health,
-        "cause": route.server.failure and printable(str(route.server.failure)),
+        "cause": failure and printable(str(failure)),
         "outcomes": backend.outcomes,
     }
 

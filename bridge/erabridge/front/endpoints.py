@@ -153,9 +153,7 @@ class Endpoints:
             self.sessions.close(session)
 
     async def _post_sse(self, http: Http, caller: Caller) -> None:
-        session = self.sessions.find(
-            parse_qs(http.scope["query_string"].decode("latin-1")).get("sessionId", [""])[0], caller
-        )
+        session = self.sessions.find(sse_session_id(http), caller)
         parsed = await self.read(http)
         if session.stream is None:
             raise HttpError(404, "The session's event stream has closed")
@@ -200,6 +198,11 @@ class _Observed(_OnStream):
     def end(self, reply: Message | list[Message] | None) -> None:
         self._stream.end(reply)
         self._ended(reply if isinstance(reply, Message) else None)
+
+
+def sse_session_id(http: Http) -> str:
+    query: str = http.scope["query_string"].decode("latin-1")
+    return parse_qs(query).get("sessionId", [""])[0]
 
 
 def _wants_reply(entry: Message | RpcError) -> bool:

@@ -77,9 +77,12 @@ class Route:
         else:
             lane.seat_of(origin.client, origin).notify(notification)
 
+    def revision_for(self, client: Revision) -> Revision | None:
+        """The one in which the server gets such a client's requests, if that is known yet."""
+        return self.spoken.get(client) or self.revision
+
     def spoken_with(self, origin: Origin) -> str | None:
-        """The revision in which the server gets this client's requests, if that is known yet."""
-        revision = self.spoken.get(origin.revision) or self.revision
+        revision = self.revision_for(origin.revision)
         return revision.name if revision else None
 
     async def answers(self, wait: float) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from urllib.parse import parse_qs
 
 from erabridge.calls import Caller
 from erabridge.fleet.backend import Backend, handle_in
@@ -12,7 +11,7 @@ from erabridge.fleet.replicas.members import Members
 from erabridge.fleet.rollout import Rollout
 from erabridge.front.asgi import Http, HttpError
 from erabridge.front.desk import Desk
-from erabridge.front.endpoints import Endpoints
+from erabridge.front.endpoints import Endpoints, sse_session_id
 from erabridge.state.store import Store, StoreError
 from erabridge_adapters.era import tasks
 from erabridge_adapters.era.envelope import envelope_of
@@ -65,8 +64,7 @@ class SharedEndpoints(Endpoints):
         is_modern = request is not None and envelope_of(request).version is not None
         opens_session = place[0] == "sse" or (request is not None and request.method == "initialize" and not is_modern)
         if not (is_modern or opens_session):
-            query = parse_qs(http.scope["query_string"].decode("latin-1"))
-            replica, dot, _ = (http.header(b"mcp-session-id") or query.get("sessionId", [""])[0]).partition(".")
+            replica, dot, _ = (http.header(b"mcp-session-id") or sse_session_id(http)).partition(".")
             return replica if dot and await members.is_alive(replica) else members.me
         rollout = self._rollout
         sides: Sequence[Backend | None] = [rollout.current, rollout.next]
