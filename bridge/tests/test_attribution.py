@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from erabridge.route import attribution, run, turns
+from erabridge.route import attribution, habits, run, turns
 from erabridge.upstream import connection
 from erabridge_compat.client import result_of
 from harness import MODERN, json_of, oblige
@@ -13,11 +13,12 @@ from harness import MODERN, json_of, oblige
 FATES = ["answers", "answers", "answers", "abandons", "cancels", "dawdles"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 async def test_calls_that_ask_early_late_twice_or_never(lab, monkeypatch, seed):
     for module in (attribution, turns):
         monkeypatch.setattr(module, "TURN", 0.1)
     monkeypatch.setattr(run, "_GATHERING", 0.005)
+    monkeypatch.setattr(habits, "_LONE_STREAK", 0 if seed % 2 else 1000)
     monkeypatch.setattr(attribution, "_SUSPICION", 0.1)
     monkeypatch.setattr(connection, "CANCEL_GRACE", 0.6)
     client, mock = await lab.pair(MODERN, "2025-06-18", asks=True, limits={"question_wait": 0.8})
@@ -58,3 +59,29 @@ async def test_calls_that_ask_early_late_twice_or_never(lab, monkeypatch, seed):
     assert [pair for pair in asked if pair[0] != pair[1]] == []
     runs = [params["arguments"]["about"] for params in mock.runs_of("ask")]
     assert len(runs) == len(set(runs))
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_tool_that_always_asks_one_thing_is_not_waited_for(lab, monkeypatch, transport):
+    monkeypatch.setattr(habits, "_LONE_STREAK", 2)
+    client, _ = await lab.pair(MODERN, "2025-06-18", transport, asks=True)
+    for _ in range(2):
+        await client.call("ask", rounds=2)
+    monkeypatch.setattr(run, "_GATHERING", 3600)
+    monkeypatch.setattr(turns, "TURN", 3600)
+    results = await asyncio.gather(*(client.call("ask", about=str(n), rounds=2) for n in range(10)))
+    assert [[answer["content"]["answer"] for answer in json_of(each)] for each in results] == [
+        [str(n)] * 2 for n in range(10)
+    ]
+
+
+async def test_a_second_question_against_the_habit_stays_with_its_call_and_ends_the_habit(lab, monkeypatch):
+    monkeypatch.setattr(habits, "_LONE_STREAK", 1)
+    client, _ = await lab.pair(MODERN, "2025-06-18", asks=True)
+    await client.call("ask")
+    results = await asyncio.gather(*(client.call("ask", about=str(n), kinds="form,form") for n in range(5)))
+    assert [[answer["content"]["answer"] for answer in json_of(each)] for each in results] == [
+        [str(n)] * 2 for n in range(5)
+    ]
+    interim = result_of(await client.start("tools/call", {"name": "ask", "arguments": {"kinds": "form,form"}}))
+    assert len(interim["inputRequests"]) == 2

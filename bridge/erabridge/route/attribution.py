@@ -13,7 +13,8 @@ from erabridge import log
 from erabridge.background import later, now
 from erabridge.calls import Question
 from erabridge.limits import Limits
-from erabridge.route.turns import TURN, Habit, Habits, Turns
+from erabridge.route.habits import Habit, Habits
+from erabridge.route.turns import TURN, Turns
 from erabridge.upstream.connection import CANCEL_GRACE
 
 _SUSPICION = 5.0

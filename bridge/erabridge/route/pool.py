@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 from erabridge.background import Shared, spawn, within
 from erabridge.calls import Call, Relay, Serve, ask_client, serve_later
 from erabridge.options import Options
+from erabridge.route.habits import Habits
 from erabridge.route.listeners import Listeners
 from erabridge.route.parking import unusable_state
 from erabridge.route.roots import LIST_ROOTS, RootsHabit
 from erabridge.route.run import tool_of
 from erabridge.route.shared import SharedSession
 from erabridge.route.tasks.board import Board
-from erabridge.route.turns import Habits
 from erabridge.upstream.connection import Connection
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import opening

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from erabridge.background import later
 from erabridge.calls import Call, Question, Relay
+from erabridge.route.habits import Habit
 from erabridge.route.roots import LIST_ROOTS
-from erabridge.route.turns import Habit
 from erabridge.upstream.link import Outage
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import load
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from erabridge.route.shared import SharedSession
 
 _GATHERING = 0.03
-"""Questions that come this close together go to the client together."""
+"""A call that has asked counts as running for this long, so that all that it asks together is its own."""
 _WIND_UP = 0.5
 """A call that has been refused its answers usually ends by itself, which is surer than a cancel."""
 
@@ -27,7 +27,7 @@ class Run(Relay):
     asks_on_its_stream = False
     """If so, its questions are provably its own."""
     _has_started = _has_ended = False
-    _rounds = 0
+    _rounds = _gathered = 0
     _gathering: asyncio.TimerHandle | None = None
 
     def __init__(self, parent: Call, session: "SharedSession", chain: Chain, *, as_task: bool) -> None:
@@ -47,6 +47,10 @@ class Run(Relay):
     def has_questions(self) -> bool:
         return bool(self._asking)
 
+    @property
+    def _next_step(self) -> Hashable:
+        return self.tool, self._rounds + 1
+
     def start(self) -> None:
         self._has_started = True
         self._session.attribution.runs(self)
@@ -61,7 +65,12 @@ class Run(Relay):
         elif not self._session.roots.answers_for(self, question):
             self._asking[question] = None
             self._session.owners[question] = self
-            self._gathering = self._gathering or later(_GATHERING, self._hand_over)
+            self._gathered += 1
+            if self._gathering is None:
+                self._gathering = later(_GATHERING, self._park)
+                habits = self._session.habits
+                if habits.asks_alone(self.step) and Habit.STRICT not in map(habits.get, (self.step, self._next_step)):
+                    asyncio.get_running_loop().call_soon(self._hand_over)
 
     def let_go(self, question: Question) -> None:
         """The server has withdrawn a question, so the call counts as running again."""
@@ -79,7 +88,7 @@ class Run(Relay):
     def finish(self, reply: Message) -> None:
         session, provably = self._session, type(reply) is not Outage
         if self.can_carry and not self._asking and not self.cancelled and _succeeded(reply):
-            session.habits.note(self.step, Habit.QUIET)
+            session.habits.note_round(self.step, 0)
         self._end(provably)
         if self._as_task and reply.result is not None and "task" in reply.result:
             session.follow_task(self.parent, reply.result, self._chain)
@@ -130,17 +139,26 @@ class Run(Relay):
                     self._session.place(question)
         self._deliver()
 
-    def _hand_over(self) -> None:
-        self._gathering = None
-        twins = []
-        for question in [question for question, twin in self._asking.items() if twin is None]:
-            twins.append(self._twin_of(question))
-            self._asking[question] = twins[-1]
-        if twins:
-            self._rounds += 1
+    def _park(self) -> None:
+        if self._asking and not self._has_ended:
+            self._end_round()
             self._session.attribution.parks(self)
-            self.step = (self.tool, self._rounds)
-            self.parent.ask(twins)
+            self._hand_over()
+        else:
+            self._gathering, self._gathered = None, 0
+
+    def _end_round(self) -> None:
+        assert self._gathering is not None
+        self._gathering.cancel()
+        self._session.habits.note_round(self.step, self._gathered)
+        self.step, self._gathering, self._gathered = self._next_step, None, 0
+        self._rounds += 1
+
+    def _hand_over(self) -> None:
+        twins = {question: self._twin_of(question) for question, twin in self._asking.items() if twin is None}
+        if twins:
+            self._asking |= twins
+            self.parent.ask(list(twins.values()))
 
     def _twin_of(self, question: Question) -> Question:
         def answered(reply: Message) -> None:
@@ -153,11 +171,22 @@ class Run(Relay):
             if self._has_ended:
                 self._deliver()
             elif not any(self._asking.values()):
-                self._session.in_turn(self, self._go_on)
+                self._go_on_when_due()
 
         return Question(question.request, answered)
 
+    def _go_on_when_due(self) -> None:
+        attribution = self._session.attribution
+        if self not in attribution.running:
+            return self._session.in_turn(self, self._go_on)
+        # It is a candidate for every question as it is, so it would gain nothing by waiting for a turn.
+        if not self._asking and self._gathering is not None:
+            self._end_round()
+            attribution.turns.go_straight_on(self)
+        return self._go_on()
+
     def _go_on(self) -> None:
+        self.origin = self.parent.origin  # A retry may have set another log level.
         if not self._has_ended:
             self._session.attribution.runs(self)
         else:

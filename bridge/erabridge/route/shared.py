@@ -134,7 +134,7 @@ class SharedSession:
                 task.hear(message)
         elif method != tasks.LEGACY_NOTIFICATION:
             running = [during] if during else [call for call in self.attribution.running if isinstance(call, Run)]
-            deliver_notice(message, [_as_asked_now(call) for call in running], self._pool.one_client)
+            deliver_notice(message, running, self._pool.one_client)
 
     def place(self, question: Question, owner: Run | None = None) -> None:
         method, running = question.request.method, self.attribution.running
@@ -232,10 +232,3 @@ class SharedSession:
             self._ownerless.remove(question)
         if owner := self.owners.get(question):
             owner.let_go(question)
-
-
-def _as_asked_now(call: Call) -> Call:
-    """A retry may have set another log level than the request that began the run."""
-    if isinstance(call, Run):
-        call.origin = call.parent.origin
-    return call

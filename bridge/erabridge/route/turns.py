@@ -3,33 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable
-from enum import Enum, auto
 from typing import Protocol
 
 from erabridge.background import later
+from erabridge.route.habits import Habit, Habits
 
 TURN = 1.0
-_MOST_HABITS = 10_000
-
-
-class Habit(Enum):
-    QUIET = auto()
-    """Seen to finish without asking, and never to ask."""
-    ASKS = auto()
-    STRICT = auto()
-    """Asks too late for a turn to help, so it runs beside no other call that is known to ask."""
-
-
-class Habits(dict[Hashable, Habit]):
-    def note(self, step: Hashable, habit: Habit) -> None:
-        known = self.get(step)
-        if (len(self) < _MOST_HABITS) if known is None else (habit.value > known.value):
-            self[step] = habit
 
 
 class Taker(Protocol):
     step: Hashable
-    """Which tool is called, and how many rounds of questions the call has behind it."""
     cancelled: bool
 
 
@@ -50,6 +33,13 @@ class Turns:
         else:
             self._queues.setdefault(taker.step, deque()).append((taker, go))
             self._advance()
+
+    def go_straight_on(self, taker: Taker) -> None:
+        """A call has had its answers before it parked. Its next step gets a whole turn, if it needs one."""
+        if taker is self.holder and self._habits.get(taker.step) is not Habit.QUIET:
+            self._give_turn(taker)
+        else:
+            self.leave(taker)
 
     def leave(self, taker: Taker) -> None:
         """A call has asked, ended or used up its time."""
@@ -85,7 +75,12 @@ class Turns:
             if not queue:
                 del self._queues[step]
             if entry is not None:
-                self.holder, go = entry
-                self._timer = later(TURN, self.leave, self.holder)
+                taker, go = entry
+                self._give_turn(taker)
                 go()
                 return
+
+    def _give_turn(self, taker: Taker) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self.holder, self._timer = taker, later(TURN, self.leave, taker)
