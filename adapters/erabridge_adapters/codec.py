@@ -5,6 +5,7 @@ as a fresh container that is safe to edit.
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -38,13 +39,21 @@ def string(value: Any) -> str | None:
 
 def fields(value: Any) -> Fields | None:
     """An object's members, or None if the value is no object."""
-    value = _open(value, _decode_fields) if type(value) is Raw else value
+    if type(value) is Raw:
+        try:
+            return _decode_fields(value)
+        except ValueError as error:
+            value = _reread(value, error)
     return dict(value) if isinstance(value, dict) else None
 
 
 def items(value: Any) -> list[Any] | None:
     """An array's elements, or None if the value is no array."""
-    value = _open(value, _decode_items) if type(value) is Raw else value
+    if type(value) is Raw:
+        try:
+            return _decode_items(value)
+        except ValueError as error:
+            value = _reread(value, error)
     return list(value) if isinstance(value, list) else None
 
 
@@ -53,6 +62,11 @@ def dig(value: Any, *path: str) -> Any:
     for key in path:
         value = (value if type(value) is dict else fields(value) or {}).get(key)
     return load(value)
+
+
+def mentions(value: Any, pattern: re.Pattern[bytes]) -> bool:
+    """Whether a value's JSON text matches anywhere. It spares opening what cannot hold the thing that is sought."""
+    return pattern.search(memoryview(value) if type(value) is Raw else encode(value)) is not None
 
 
 def edit(parent: Fields, key: str, change: Callable[[Fields], object]) -> None:
@@ -94,13 +108,9 @@ def decode_exactly(data: bytes, non_finite: Callable[[str], Any]) -> Any:
     return json.loads(source, parse_float=_unread, parse_int=_integer_or_unread, parse_constant=non_finite)
 
 
-def _open(value: Raw, decode: Callable[[Raw], Any]) -> Any:
-    try:
-        return decode(value)
-    except msgspec.ValidationError:
-        return None
-    except ValueError:
-        return decode_exactly(bytes(value), _unread)
+def _reread(value: Raw, error: ValueError) -> Any:
+    """None if the value is of another type than was wanted."""
+    return None if isinstance(error, msgspec.ValidationError) else decode_exactly(bytes(value), _unread)
 
 
 def _unread(digits: str) -> Raw:

@@ -5,6 +5,7 @@ from functools import partial
 
 from erabridge_adapters import schemas
 from erabridge_adapters.codec import Fields, edit, fields
+from erabridge_adapters.era import tasks
 from erabridge_adapters.era.errors import RESOURCE_NOT_FOUND
 from erabridge_adapters.messages import INVALID_PARAMS, METHOD_NOT_FOUND, Message, failure, success
 from erabridge_adapters.methods import FIRST_REQUESTS
@@ -17,7 +18,10 @@ def repaired(reply: Message, request: Message, server: Revision, client: Revisio
     """Mend an error reply, or a page of `tools/list`."""
     if reply.result is not None:
         page = dict(reply.result)
-        edit(page, "tools", partial(_mend_tool, server=server, client=client))
+        has_tuples = client.reads_2020_12 and schemas.may_have_tuples(page.get("tools"))
+        edit(page, "tools", _add_type)
+        if has_tuples:
+            edit(page, "tools", partial(_upgrade_tuples, is_same_revision=server is client))
         return Message("2.0", reply.id, result=page)
     if server.era == "modern" or server is client:
         return reply
@@ -38,13 +42,16 @@ def is_python_sdk_refusal(reply: Message) -> bool:
 
 
 def _has_method(server: Revision, request: Message) -> bool:
-    return server.experimental_tasks and request.method in ("tasks/get", "tasks/result", "tasks/list", "tasks/cancel")
+    return server.experimental_tasks and request.method in tasks.LEGACY_METHODS
 
 
-def _mend_tool(tool: Fields, server: Revision, client: Revision) -> None:
+def _add_type(tool: Fields) -> None:
     # A strict client throws the whole list away over one tool without this.
     if "type" not in (schema := fields(tool.get("inputSchema")) or {}):
         tool["inputSchema"] = {**schema, "type": "object"}
-    for key in ("inputSchema", "outputSchema") if client.reads_2020_12 else ():
-        if key in tool and (server is not client or "$schema" not in (fields(tool[key]) or {})):
+
+
+def _upgrade_tuples(tool: Fields, is_same_revision: bool) -> None:
+    for key in ("inputSchema", "outputSchema"):
+        if key in tool and not (is_same_revision and "$schema" in (fields(tool[key]) or {})):
             tool[key] = schemas.upgrade_tuples(tool[key])

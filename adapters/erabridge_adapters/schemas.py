@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from erabridge_adapters.codec import Fields, encode, fields, items, string
+from erabridge_adapters.codec import Fields, fields, items, mentions, string
 
 Path = tuple[str, ...]
 
@@ -53,9 +53,13 @@ def nested_under(schema: Any, name: str) -> Fields:
     return outer
 
 
+def may_have_tuples(value: Any) -> bool:
+    return mentions(value, _TUPLE)
+
+
 def upgrade_tuples(schema: Any) -> Any:
     """A draft-07 schema with `"items": [A, B]` in 2020-12's words. Any other schema is returned as it is."""
-    if not _TUPLE.search(encode(schema)):
+    if not may_have_tuples(schema):
         return schema
     tuples: set[Path] = set()
     rewrite(schema, lambda node, path: None if items(node.get("items")) is None else tuples.add(path))

@@ -1,19 +1,18 @@
 """What a server's tool list says about how each tool must be called."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from erabridge_adapters import schemas
-from erabridge_adapters.codec import Fields, dig, encode, fields, items, load, string
+from erabridge_adapters.codec import Fields, dig, fields, items, load, mentions, string
 
 _ANNOTATION = "x-mcp-header"
+_ANNOTATED = re.compile(_ANNOTATION.encode())
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _MIRRORED_TYPES = ("string", "integer", "boolean")
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
+class Tool(NamedTuple):
     headers: tuple[tuple[str, schemas.Path], ...] = ()
     """Each `Mcp-Param-*` header's name, and the path of the argument that it mirrors."""
     header_fault: str | None = None
@@ -41,7 +40,7 @@ class Catalog(dict[str, Tool]):
 
 
 def has_non_object_output(tool: Fields) -> bool:
-    schema = fields(tool.get("outputSchema"))
+    schema = fields(tool["outputSchema"]) if "outputSchema" in tool else None
     return schema is not None and load(schema.get("type")) != "object"
 
 
@@ -52,7 +51,7 @@ def _describe(tool: Fields) -> Tool:
 
 
 def _mirrored_arguments(schema: Any) -> tuple[tuple[tuple[str, schemas.Path], ...], str | None]:
-    if _ANNOTATION.encode() not in encode(schema):
+    if not mentions(schema, _ANNOTATED):
         return (), None
     found: dict[str, tuple[str, schemas.Path]] = {}
     faults: list[str] = []

@@ -15,10 +15,11 @@ _UNNAMED = {"name": "erabridge", "version": "0"}
 
 def hello(capabilities: Fields, client_info: Fields | None = None) -> Fields:
     """The params of `initialize` for a modern client."""
-    capabilities = without_tasks(capabilities)
-    edit(capabilities, "roots", lambda roots: roots.pop("listChanged", None))
-    info = {**_UNNAMED, **(client_info or {})}
-    return {"protocolVersion": NEWEST_LEGACY.name, "capabilities": capabilities, "clientInfo": info}
+    return {
+        "protocolVersion": NEWEST_LEGACY.name,
+        "capabilities": _common_to_both_eras(capabilities),
+        "clientInfo": {**_UNNAMED, **(client_info or {})},
+    }
 
 
 def revision_asked_by(initialize: Message, offered: Mapping[str, Revision] = BY_NAME) -> Revision:
@@ -34,10 +35,11 @@ def revision_asked_by(initialize: Message, offered: Mapping[str, Revision] = BY_
 
 def envelope_for(hello: Fields, revision: Revision) -> Fields:
     """The `_meta` keys that stand for a legacy client."""
-    capabilities = without_tasks(fields(hello.get("capabilities")) or {})
-    edit(capabilities, "roots", lambda roots: roots.pop("listChanged", None))
-    info = {**_UNNAMED, **(fields(hello.get("clientInfo")) or {})}
-    return {keys.VERSION: revision.name, keys.CAPABILITIES: capabilities, keys.CLIENT_INFO: info}
+    return {
+        keys.VERSION: revision.name,
+        keys.CAPABILITIES: _common_to_both_eras(fields(hello.get("capabilities")) or {}),
+        keys.CLIENT_INFO: {**_UNNAMED, **(fields(hello.get("clientInfo")) or {})},
+    }
 
 
 def discover(hello: Fields, revision: Revision) -> Message:
@@ -84,3 +86,9 @@ def without_tasks(capabilities: Fields) -> Fields:
         del extensions[TASKS_EXTENSION], rest["extensions"]
         rest |= {"extensions": extensions} if extensions else {}
     return rest
+
+
+def _common_to_both_eras(client_capabilities: Fields) -> Fields:
+    common = without_tasks(client_capabilities)
+    edit(common, "roots", lambda roots: roots.pop("listChanged", None))
+    return common

@@ -1,10 +1,11 @@
 """2025-11-25 to 2026-07-28: what changes within one message. What spans several is in `era`."""
 
+import re
 from hashlib import sha256
 
 from erabridge_adapters import schemas
 from erabridge_adapters.change import Change, Context
-from erabridge_adapters.codec import Fields, edit, encode, fields, load
+from erabridge_adapters.codec import Fields, edit, encode, fields, load, mentions
 from erabridge_adapters.content import edit_blocks
 from erabridge_adapters.era import errors, keys
 from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message, RpcError, set_meta
@@ -113,15 +114,7 @@ class BooleanSchemas(Change):
     methods = ("tools/list",)
 
     def result_down(self, result: Fields, request: Message, context: Context) -> None:
-        def spell_out(schema: Fields) -> None:
-            if properties := fields(schema.get("properties")):
-                schema["properties"] = {key: _AS_OBJECT.get(encode(value), value) for key, value in properties.items()}
-
-        def visit(tool: Fields) -> None:
-            edit(tool, "inputSchema", spell_out)
-            edit(tool, "outputSchema", spell_out)
-
-        edit(result, "tools", visit)
+        edit(result, "tools", _spell_out_booleans)
 
 
 class ElicitationIds(Change):
@@ -137,7 +130,16 @@ class ElicitationIds(Change):
             params["elicitationId"] = sha256(encode(request)).hexdigest()[:32]
 
 
+_BOOLEAN_MEMBER = re.compile(rb":\s*[tf]")
 _AS_OBJECT: dict[bytes, Fields] = {b"true": {}, b"false": {"not": {}}}
+
+
+def _spell_out_booleans(tool: Fields) -> None:
+    for key in ("inputSchema", "outputSchema"):
+        schema = fields(tool.get(key)) or {}
+        if mentions(schema.get("properties"), _BOOLEAN_MEMBER) and (properties := fields(schema["properties"])):
+            spelled = {name: _AS_OBJECT.get(encode(value), value) for name, value in properties.items()}
+            tool[key] = {**schema, "properties": spelled}
 
 
 def _wrap_schema(tool: Fields) -> None:
