@@ -23,6 +23,8 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     # What the imports made stays, and a call's objects go by reference count: frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(20_000)
+    # Once glibc has seen a block this large freed, it reuses such memory. Faulting it in anew doubles an image's cost.
+    bytes(8 << 20)
     if sys.platform == "win32":
         return asyncio.run(main)
     else:  # noqa: RET505 - the type checker reads the branch
