@@ -59,6 +59,8 @@ async def test_demo():
         (["serve", "--host", "0.0.0.0", "--", sys.executable], "loopback"),
         (["serve", "--allow-origin", "example", "--", sys.executable], "--allow-origin"),
         (["run"], "name one server"),
+        (["run", "npx", "-y", "some-server"], "put -- before its command"),
+        (["serve", "--trace", "no-such-program", "run", "-e", "A=b"], "put -- before its command"),
         (["run", "ftp://127.0.0.1/"], "http://"),
         (["run", "http://127.0.0.1:99999/"], "port"),
         (["run", "--cwd", "no-such-folder", "--", sys.executable], "no-such-folder"),
@@ -78,6 +80,14 @@ async def test_what_cannot_run_says_why_and_exits_2(arguments, named):
         assert (status, out) == (2, "")
         assert filled(named) in err.splitlines()[-1]
         assert len(err.splitlines()) == 1 or "pass" in arguments
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["serve", "--help"], ["wrap"], ["run", "--", "no-such-program"]])
+async def test_a_command_starts_without_the_libraries_that_it_does_not_need(tmp_path, arguments):
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "HOME": str(tmp_path)}
+    _, _, err = await command(*arguments, env=env, cwd=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
+    assert imported & {"click", "pydantic", "rich", "aiohttp"} == {"click"}
 
 
 def lines(*messages):

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import pytest
 from kit_rig import FIRST, TOKENS
 
-from erabridge.cli.kit import named_calls, read_baseline
+from erabridge.cli.baseline import Baseline
+from erabridge.cli.kit import named_calls
 from erabridge.options import StartError
 from erabridge_compat.check.checklist import checklist
 from erabridge_compat.check.runner import check
@@ -60,13 +61,30 @@ async def test_a_must_exits_1_until_the_baseline_holds_it(rig):
     assert suites.find(".//testcase[@name='null-id']/skipped").get("message") == "SHOULD failed: it was served"
 
     assert (await command("check", url, "--baseline", baseline, "--write-baseline"))[0] == 0
-    assert read_baseline(baseline) == [("null-id", MODERN), ("cache-hints", MODERN)]
+    assert Baseline.read(baseline).known == [("null-id", MODERN), ("cache-hints", MODERN)]
     worse = await rig.mock(MODERN, "http", ["no-cache-hints", "no-result-type"])
     status, out, _ = await command("check", worse, "--baseline", baseline, "--json")
     statuses = {each["id"]: each["status"] for each in json.loads(out)["results"]}
     assert (status, statuses["cache-hints"], statuses["result-type"]) == (1, "known", "failed")
     baseline.write_text(out)
-    assert read_baseline(baseline) == [("result-type", MODERN), ("cache-hints", MODERN)]
+    assert Baseline.read(baseline).known == [("result-type", MODERN), ("cache-hints", MODERN)]
+
+
+async def test_a_baseline_is_renewed_with_its_comments_and_only_by_a_whole_run(rig):
+    (baseline := rig.folder / "baseline").write_text("# ours\nnull-id  # by design\nresult-type\n")
+    flags = ["--baseline", baseline, "--write-baseline"]
+    url = await rig.mock(MODERN, "http", ["no-cache-hints", "serves-null-ids"])
+    assert (await command("check", url, *flags))[0] == 0
+    written = baseline.read_text()
+    assert written.splitlines()[1:] == ["# ours", "null-id  # by design", f"cache-hints {MODERN}"]
+
+    mortal = await rig.mock(MODERN, faults=["dies-of-nesting"])
+    once = ["sh", "-c", 'test ! -e gone && { "$@" || touch gone; }', "sh", *mortal]
+    status, _, err = await command("check", *flags, "--", *once, cwd=rig.folder)
+    assert (status, "the baseline was not written" in err, baseline.read_text()) == (2, True, written)
+
+    baseline.write_text("some other file")
+    assert ((await command("check", url, *flags))[0], baseline.read_text()) == (2, "some other file")
 
 
 async def test_what_cannot_run_exits_2_with_its_cause(rig):
@@ -89,12 +107,12 @@ async def test_what_cannot_run_exits_2_with_its_cause(rig):
 def test_a_wrong_baseline_is_refused(tmp_path, text, cause):
     (file := tmp_path / "baseline").write_text(text)
     with pytest.raises(StartError, match=cause):
-        read_baseline(file)
+        Baseline.read(file)
 
 
 def test_files_saved_on_windows_are_read(tmp_path):
     (file := tmp_path / "file").write_bytes(b"\xef\xbb\xbfping\r\n\r\nBatches\t2025-03-26  # the SDK's\r\n")
-    assert read_baseline(file) == [("ping", None), ("batches", "2025-03-26")]
+    assert Baseline.read(file).known == [("ping", None), ("batches", "2025-03-26")]
     file.write_bytes('\ufeff[\r\n{"name": "say", "arguments": {"a": "é"}}\r\n]\r\n'.encode())
     assert named_calls(file) == [NamedCall("say", {"a": "é"})]
 

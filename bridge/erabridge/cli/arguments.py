@@ -2,29 +2,19 @@
 
 import dataclasses
 import functools
-import inspect
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-import typer
+import click
 
 from erabridge import log
+from erabridge.cli.commands import HeadedOption
 from erabridge.limits import Limits, parse_amount
 from erabridge.options import Access, Options, StartError, flags_of
 
 T = TypeVar("T")
-PAIR = "\0"
-Command = Callable[..., None]
-
-_SERVER = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="(URL | -- COMMAND ARGS...)", help="The server. A command goes after --.", show_default=False
-    ),
-]
-_LOG_LEVEL = Annotated[log.Level, typer.Option(help="The least that is logged.", rich_help_panel="Log")]
-_LOG_FORMAT = Annotated[log.Format, typer.Option(help="The log goes to stderr.", rich_help_panel="Log")]
+Callback = Callable[..., None]
 
 
 def header_from(argument: str) -> tuple[str, str]:
@@ -43,12 +33,12 @@ def _variable(argument: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-# The fields that are typed as words, with the type of those words and their reader.
-_SPELLED: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-    "headers": (list[str] | None, lambda words: dict(map(header_from, words))),
-    "env": (list[str] | None, lambda words: dict(map(_variable, words))),
-    "limits": (list[str] | None, Limits.parse),
-    "task_after": (str | None, lambda words: parse_amount(words, "time")),
+# The fields whose values are read from words.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "headers": lambda words: dict(map(header_from, words)),
+    "env": lambda words: dict(map(_variable, words)),
+    "limits": Limits.parse,
+    "task_after": lambda words: parse_amount(words, "time"),
 }
 
 
@@ -87,62 +77,54 @@ def checked(make: Callable[[], T]) -> T:
         raise StartError(str(error)) from None
 
 
-def taking(*wanted: str, server: bool = True) -> Callable[[Command], Command]:
+def taking(*wanted: str) -> Callable[[Callback], Callback]:
     """Give a command the fields of these names or groups, and the log's options. Its first parameter gets a `Given`."""
-    fields = [field for owner in (Options, Access) for field in dataclasses.fields(owner) if _is_among(field, wanted)]
-    shared = [
-        *map(_parameter, fields),
-        _keyword("log_level", _LOG_LEVEL, "info"),
-        _keyword("log_format", _LOG_FORMAT, "text"),
+    fields = [
+        field
+        for field in (*dataclasses.fields(Options), *dataclasses.fields(Access))
+        if field.metadata and (field.name in wanted or field.metadata["group"] in wanted)
+    ]
+    options = [
+        *map(_option_for, fields),
+        _option("--log-level", heading="Log", help="The least that is logged.", **_choice(log.Level, "info")),
+        _option("--log-format", heading="Log", help="The log goes to stderr.", **_choice(log.Format, "text")),
     ]
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command, assigned=("__name__", "__doc__"))
-        def with_given(**arguments: Any) -> None:
-            log.configure(arguments.pop("log_level"), arguments.pop("log_format"))
+    def decorate(callback: Callback) -> Callback:
+        @functools.wraps(callback)
+        def with_given(log_level: log.Level, log_format: log.Format, **arguments: Any) -> None:
+            log.configure(log_level, log_format)
             values = {field.name: arguments.pop(field.name) for field in fields}
-            command(Given(arguments.pop("server", None) or [], checked(lambda: _read(values, fields))), **arguments)
+            callback(Given(click.get_current_context().args, checked(lambda: _read(values, fields))), **arguments)
 
-        own = list(inspect.signature(command).parameters.values())[1:]
-        parameters = [*([_keyword("server", _SERVER, None)] if server else []), *own, *shared]
-        with_given.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-        )
-        with_given.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        del with_given.__wrapped__
+        for option in reversed(options):
+            option(with_given)
         return with_given
 
     return decorate
 
 
-def with_pairs_joined(words: list[str]) -> list[str]:
-    """Typer has no option that both repeats and takes two values, so `--call NAME JSON` is made one value."""
-    joined, rest = [], list(words)
-    while rest and rest[0] != "--":
-        joined.append(word := rest.pop(0))
-        if word in ("--call", "--denied-call", "--gated-call") and rest:
-            name = rest.pop(0)
-            joined.append(f"{name}{PAIR}{rest.pop(0) if rest and rest[0] != '--' else ''}")
-    return joined + rest
+_option = functools.partial(click.option, cls=HeadedOption)
 
 
-def _is_among(field: dataclasses.Field[Any], wanted: Collection[str]) -> bool:
-    return bool(field.metadata) and (field.name in wanted or field.metadata["group"] in wanted)
+def _choice(literal: Any, default: Any) -> dict[str, Any]:
+    return {"type": click.Choice(get_args(literal)), "default": default, "show_default": True}
 
 
-def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
-
-
-def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+def _option_for(field: dataclasses.Field[Any]) -> Callable[[Callback], Callback]:
+    kind: dict[str, Any]
+    if field.type is bool:
+        kind = {"is_flag": True}
+    elif get_origin(field.type) is Literal:
+        kind = _choice(field.type, field.default)
+    else:
+        kind = {"type": int if int in get_args(field.type) else str, "multiple": field.default is not None}
     about = field.metadata
-    kind = (
-        _SPELLED[field.name][0] if field.name in _SPELLED else list[str] | None if field.default == () else field.type
+    return _option(
+        field.name, *flags_of(field), heading=about["group"], help=about["help"], metavar=about["metavar"], **kind
     )
-    flag = typer.Option(*flags_of(field), help=about["help"], metavar=about["metavar"], rich_help_panel=about["group"])
-    return _keyword(field.name, Annotated[kind, flag], field.default if isinstance(field.default, bool | str) else None)
 
 
 def _read(values: Mapping[str, Any], fields: Sequence[dataclasses.Field[Any]]) -> dict[str, Any]:
-    given = {field.name: values[field.name] for field in fields if values[field.name] not in (None, [], field.default)}
-    return {name: _SPELLED[name][1](value) if name in _SPELLED else value for name, value in given.items()}
+    given = {field.name: values[field.name] for field in fields if values[field.name] not in ((), field.default)}
+    return {name: _READERS[name](value) if name in _READERS else value for name, value in given.items()}

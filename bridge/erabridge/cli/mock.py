@@ -1,10 +1,9 @@
 """`erabridge mock`."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Sequence
-
-import typer
 
 from erabridge.cli.arguments import checked
 from erabridge.cli.process import stop_signal
@@ -28,7 +27,7 @@ def mock(revision: str | None, port: int | None, sse: bool, tokens: Sequence[str
         raise StartError(f"{chosen.name} has no HTTP+SSE")
     server = checked(lambda: MockServer(chosen.name, faults=faults))
     asyncio.run(_serve_stdio(server) if port is None else _serve_http(server, port, sse, tokens))
-    raise typer.Exit(bool(server.mistakes))
+    sys.exit(1 if server.mistakes else 0)
 
 
 async def _serve_stdio(server: MockServer) -> None:
@@ -44,5 +43,5 @@ async def _serve_http(server: MockServer, port: int, sse: bool, tokens: Sequence
         async with MockHttp(server, sse=sse, tokens=tokens).serving(port) as url:
             print(f"a {server.revision} server is listening at {url}", file=sys.stderr, flush=True)
             await stop.wait()
-    except OSError:
-        raise StartError(f"cannot listen on port {port}: it is taken") from None
+    except OSError as error:
+        raise StartError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None

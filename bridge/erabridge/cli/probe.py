@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import json
+import sys
 from typing import Any
-
-import typer
 
 from erabridge.calls import ANYONE
 from erabridge.cli.process import run_loop
@@ -26,7 +25,7 @@ def probe(options: Options, as_json: bool) -> None:
     try:
         found = run_loop(_probe(options))
     except RpcError:
-        raise typer.Exit(2) from None  # The log has named the cause.
+        sys.exit(2)  # The log has named the cause.
     if as_json:
         print(json.dumps(found))
         return

@@ -1,6 +1,6 @@
 """`erabridge run`."""
 
-import typer
+import sys
 
 from erabridge.access.gate import Gate
 from erabridge.cli.process import run_loop, stop_signal
@@ -14,7 +14,7 @@ _LAST_CHECK_WAIT = 2.0
 
 def run(options: Options) -> None:
     if not run_loop(_run(options)):
-        raise typer.Exit(2)  # The log has named the cause.
+        sys.exit(2)  # The log has named the cause.
 
 
 async def _run(options: Options) -> bool:
