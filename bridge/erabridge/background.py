@@ -1,7 +1,7 @@
 """Tasks that nobody awaits."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Generic, TypeVar
 
 from erabridge import log
@@ -25,6 +25,14 @@ def later(seconds: float, action: Callable[..., object], *arguments: object) -> 
 
 def now() -> float:
     return asyncio.get_running_loop().time()
+
+
+def pauses() -> Iterator[float]:
+    """Seconds between attempts to get back to a server on nobody's request."""
+    pause = 0.1
+    while True:
+        yield pause
+        pause = min(pause * 2, 30)
 
 
 async def within(seconds: float, work: Awaitable[object]) -> bool:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from erabridge.route.tasks.legacy_source import LegacyTask
-from erabridge.upstream import connection
+from erabridge.upstream import progress
 from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import question
 from erabridge_compat.protocol import rpc
@@ -48,8 +48,8 @@ async def test_progress_finds_its_call_without_reading_every_others_token(lab, m
     others, steps = 40, 10
     for _ in range(others):
         await started(client, "wait", seconds=3600)
-    read, load = [], connection.load
-    monkeypatch.setattr(connection, "load", lambda value: read.append(value) or load(value))
+    read, load = [], progress.load
+    monkeypatch.setattr(progress, "load", lambda value: read.append(value) or load(value))
     call = client.start(
         "tools/call", {"name": "wait", "arguments": {"steps": steps}, "_meta": {"progressToken": "own"}}
     )

@@ -29,7 +29,7 @@ class DirectSession:
         )
         self._tools = ToolIndex(self.chain.context.tools, connection.request)
         self.has_tasks_until = 0.0
-        connection.keeps_tokens = True
+        connection.progress.are_kept = True
         connection.attach(self)
 
     @property

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Collection
 from copy import copy
 from typing import TYPE_CHECKING
 
-from erabridge.background import spawn
+from erabridge.background import pauses, spawn
 from erabridge.calls import Call
-from erabridge.route.seat import pauses
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import subscriptions
 from erabridge_adapters.era.subscriptions import RESOURCES, topic_of

@@ -106,20 +106,22 @@ class Pool:
         return self.reroute(call) if chosen is None else chosen.serve(call)
 
     async def _session_with_roots(self, call: Call, first: SharedSession) -> SharedSession | None:
-        if self._sharing == "single" and (first.roots.answer is not None or not self.roots.keeps):
+        if self._sharing == "single" and (first.placement.roots.answer is not None or not self.roots.keeps):
             return first
         [reply] = await ask_client(call, [request(LIST_ROOTS)])
         roots = result_of(reply)
         session: SharedSession | None = first
         if self._sharing == "caller":
             key = self._key_of(call)
-            while not (session := next((each for each in self._by_key.get(key, ()) if each.roots.suits(roots)), None)):
+            while not (
+                session := next((each for each in self._by_key.get(key, ()) if each.placement.roots.suits(roots)), None)
+            ):
                 if await self._open_shared(key, first.hello) is None:
                     return None
         assert session is not None
-        session.roots.bind(roots)
-        session.roots.callers.add(call)
-        await session.roots.settle()
+        session.placement.roots.bind(roots)
+        session.placement.roots.callers.add(call)
+        await session.placement.roots.settle()
         return session
 
     async def _session_for(self, call: Call) -> SharedSession | None:
@@ -155,7 +157,7 @@ class Pool:
                 self._sessions[session] = key
             await self.listeners.session_opened(session)
             if "roots" in hello["capabilities"]:
-                await within(_FIRST_WORDS, session.roots.was_asked.wait())
+                await within(_FIRST_WORDS, session.placement.roots.was_asked.wait())
             unless_opened.pop_all()
         return session
 
@@ -163,7 +165,7 @@ class Pool:
         async def see_if_it_asks() -> None:
             with contextlib.suppress(RpcError):
                 if session := await self._open("", hello):
-                    await within(wait, session.roots.was_asked.wait())
+                    await within(wait, session.placement.roots.was_asked.wait())
                     session.connection.close()
 
         return spawn(see_if_it_asks())

@@ -36,6 +36,7 @@ class Run(Relay):
         if as_task:
             self.request = self.request.with_params({"task": {}})
         self._session, self._chain, self._as_task = session, chain, as_task
+        self._placement = session.placement
         self.can_carry = request.method in CARRIERS
         self.tool = tool_of(request)
         self.step: Hashable = self.tool
@@ -53,7 +54,7 @@ class Run(Relay):
 
     def start(self) -> None:
         self._has_started = True
-        self._session.attribution.runs(self)
+        self._placement.attribution.runs(self)
         try:
             self._session.connection.start(self)
         except Exception as error:
@@ -62,19 +63,19 @@ class Run(Relay):
     def take(self, question: Question) -> None:
         if self.cancelled or self._has_ended or not self.can_carry:
             question.refuse(f"The client cannot be asked: its {self.request.method} is over or takes no questions")
-        elif not self._session.roots.answers_for(self, question):
+        elif not self._placement.roots.answers_for(self, question):
             self._asking[question] = None
-            self._session.owners[question] = self
+            self._placement.owners[question] = self
             self._gathered += 1
             if self._gathering is None:
                 self._gathering = later(_GATHERING, self._park)
-                habits = self._session.habits
+                habits = self._placement.habits
                 if habits.asks_alone(self.step) and Habit.STRICT not in map(habits.get, (self.step, self._next_step)):
                     asyncio.get_running_loop().call_soon(self._hand_over)
 
     def let_go(self, question: Question) -> None:
         """The server has withdrawn a question, so the call counts as running again."""
-        self._session.owners.pop(question, None)
+        self._placement.owners.pop(question, None)
         if twin := self._asking.pop(question, None):
             twin.drop()
             self.parent.withdraw(twin)
@@ -88,7 +89,7 @@ class Run(Relay):
     def finish(self, reply: Message) -> None:
         session, provably = self._session, type(reply) is not Outage
         if self.can_carry and not self._asking and not self.cancelled and _succeeded(reply):
-            session.habits.note_round(self.step, 0)
+            self._placement.habits.note_round(self.step, 0)
         self._end(provably)
         if self._as_task and reply.result is not None and "task" in reply.result:
             session.follow_task(self.parent, reply.result, self._chain)
@@ -103,7 +104,7 @@ class Run(Relay):
         self.cancelled = True
         was_asking = bool(self._asking or self._answers)
         for question, twin in list(self._asking.items()):
-            self._session.owners.pop(question, None)
+            self._placement.owners.pop(question, None)
             question.refuse(reason or "The client cancelled the request")
             if twin is not None and twin.is_open:
                 twin.drop()
@@ -114,15 +115,15 @@ class Run(Relay):
         if not self._has_started:
             self._end(provably=True)
         elif was_asking and not self._has_ended:
-            self._session.attribution.runs(self)
+            self._placement.attribution.runs(self)
             later(_WIND_UP, super().cancel, reason)
         else:
             super().cancel(reason)
-        self._session.attribution.cancels(self)
+        self._placement.attribution.cancels(self)
 
     def _end(self, provably: bool) -> None:
         self.handler, self._has_ended = None, True
-        self._session.attribution.ends(self, provably=provably)
+        self._placement.attribution.ends(self, provably=provably)
         if self._asking or self._answers:
             self._outlive_questions(may_be_its_own=self.asks_on_its_stream or not provably)
 
@@ -130,19 +131,19 @@ class Run(Relay):
         """A question that the call did not wait for was given to it by mistake, unless its stream says otherwise or
         has merely broken. One that is with the client stays there."""
         for question, twin in list(self._asking.items()):
-            self._session.roots.outlived(question)
+            self._placement.roots.outlived(question)
             if twin is None:
-                del self._asking[question], self._session.owners[question]
+                del self._asking[question], self._placement.owners[question]
                 if may_be_its_own and question.request.method != LIST_ROOTS:
                     question.refuse(f"The client cannot be asked: its {self.request.method} is over")
                 else:
-                    self._session.place(question)
+                    self._placement.place(question)
         self._deliver()
 
     def _park(self) -> None:
         if self._asking and not self._has_ended:
             self._end_round()
-            self._session.attribution.parks(self)
+            self._placement.attribution.parks(self)
             self._hand_over()
         else:
             self._gathering, self._gathered = None, 0
@@ -150,7 +151,7 @@ class Run(Relay):
     def _end_round(self) -> None:
         assert self._gathering is not None
         self._gathering.cancel()
-        self._session.habits.note_round(self.step, self._gathered)
+        self._placement.habits.note_round(self.step, self._gathered)
         self.step, self._gathering, self._gathered = self._next_step, None, 0
         self._rounds += 1
 
@@ -164,8 +165,8 @@ class Run(Relay):
         def answered(reply: Message) -> None:
             if question not in self._asking:
                 return
-            del self._asking[question], self._session.owners[question]
-            self._session.roots.answered(self, question, reply)
+            del self._asking[question], self._placement.owners[question]
+            self._placement.roots.answered(self, question, reply)
             self._answers.append((question, reply))
             # Any answer may set the call running, so all are delivered together, in a turn.
             if self._has_ended:
@@ -176,9 +177,9 @@ class Run(Relay):
         return Question(question.request, answered)
 
     def _go_on_when_due(self) -> None:
-        attribution = self._session.attribution
+        attribution = self._placement.attribution
         if self not in attribution.running:
-            return self._session.in_turn(self, self._go_on)
+            return self._placement.in_turn(self, self._go_on)
         # It is a candidate for every question as it is, so it would gain nothing by waiting for a turn.
         if not self._asking and self._gathering is not None:
             self._end_round()
@@ -188,9 +189,9 @@ class Run(Relay):
     def _go_on(self) -> None:
         self.origin = self.parent.origin  # A retry may have set another log level.
         if not self._has_ended:
-            self._session.attribution.runs(self)
+            self._placement.attribution.runs(self)
         else:
-            self._session.attribution.turns.leave(self)
+            self._placement.attribution.turns.leave(self)
         self._deliver()
 
     def _deliver(self) -> None:

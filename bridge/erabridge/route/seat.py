@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from erabridge.background import spawn
+from erabridge.background import pauses, spawn
 from erabridge.calls import Call, LegacyClient, Origin, Relay, exchange
 from erabridge_adapters.codec import text
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, failure, request
@@ -19,14 +19,6 @@ class Partner(Protocol):
     def serve(self, call: Call) -> None: ...
     def notify(self, notification: Message) -> None: ...
     def close(self) -> None: ...
-
-
-def pauses() -> Iterator[float]:
-    """Seconds between attempts to get back to a server on nobody's request."""
-    pause = 0.1
-    while True:
-        yield pause
-        pause = min(pause * 2, 30)
 
 
 class Seat:

@@ -1,14 +1,10 @@
 """A legacy session that serves stateless requests, from any number of clients of one caller."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from erabridge import log
-from erabridge.background import later
-from erabridge.calls import Call, Question, ask_client, serve_later
-from erabridge.route.attribution import Attribution
+from erabridge.calls import Call, Question, serve_later
 from erabridge.route.notices import deliver_notice
-from erabridge.route.roots import LIST_ROOTS, SessionRoots
+from erabridge.route.placement import Placement
 from erabridge.route.run import Run
 from erabridge.route.server_questions import ServerQuestions
 from erabridge.route.tasks import modern_face
@@ -29,14 +25,11 @@ from erabridge_adapters.tools import UNKNOWN_TOOL, Tool
 if TYPE_CHECKING:
     from erabridge.route.pool import Pool
 
-_PATIENCE_OF_A_LIST = 2.0
-"""How long a request that cannot carry questions may seem stuck behind one, before the question is refused."""
-
 
 class SharedSession:
     def __init__(self, pool: "Pool", connection: Connection, hello: Fields) -> None:
         self.connection, self.hello = connection, hello
-        self._pool, self.reroute, self.habits = pool, pool.reroute, pool.habits
+        self._pool, self.reroute = pool, pool.reroute
         self.capabilities = connection.greeting.get("capabilities")
         info = dig(connection.greeting, "serverInfo")
         context = Context(
@@ -46,22 +39,15 @@ class SharedSession:
         self._tools = ToolIndex(context.tools, connection.request)
         self._questions = ServerQuestions(connection, self._withdrawn)
         self._url_questions = UrlQuestions(pool.limits.url_wait)
-        self.attribution = Attribution(pool.habits, pool.limits, self._outside, one_client=pool.one_client)
-        self.roots = SessionRoots(pool.roots, hello)
+        self.placement = Placement(pool, connection, hello)
         self._tasks = LegacyTasks(connection, pool.limits.outage_wait)
         self._has_tasks = connection.revision.experimental_tasks and tasks.runs_tools_as_tasks(self.capabilities)
-        self.owners: dict[Question, Run] = {}
-        self._ownerless: list[Question] = []
-        self._can_be_asked = not pool.one_client and bool(
-            {"elicitation", "sampling", "roots"} & hello["capabilities"].keys()
-        )
-        self._takes_turns = self._can_be_asked and not connection.link.has_streams
         self._log_level: str | None = None if dig(self.capabilities, "logging") is not None else logs.LEVELS[0]
         connection.attach(self)
 
     @property
     def is_busy(self) -> bool:
-        waiting = self._tasks or self.owners or self.attribution.turns or self._url_questions
+        waiting = self._tasks or self.placement.is_busy or self._url_questions
         return bool(waiting) or self._pool.listeners.depend_on(self)
 
     def serve(self, call: Call) -> None:
@@ -80,15 +66,9 @@ class SharedSession:
             raise tasks.unknown_task()  # The bridge's own ids never come this far, and the server's are refused.
         needs_tool = request.method == "tools/call" and (origin.headers is not None or self._has_tasks)
         tool = self._tools.look_up(request) if needs_tool else UNKNOWN_TOOL
-        if tool is None or self._ownerless or self._logs_too_little(origin.envelope.log_level):
+        if tool is None or self.placement.ownerless or self._logs_too_little(origin.envelope.log_level):
             return serve_later(call, self._prepare(call, tool))
         return self._run(call, tool)
-
-    def in_turn(self, run: Run, go: Callable[[], None]) -> None:
-        if self._takes_turns and run.can_carry:
-            self.attribution.turns.enter(run, go)
-        else:
-            go()
 
     def takes_over(self, call: Call, error: Message) -> bool:
         """Whether an error is the server's way of asking, and is now being dealt with."""
@@ -120,7 +100,7 @@ class SharedSession:
             elif tasks.related_id(message) is not None and not isinstance(during, Run):
                 question.refuse("Nobody follows the task that this question belongs to")
             else:
-                self.place(question, during if isinstance(during, Run) else None)
+                self.placement.place(question, during if isinstance(during, Run) else None)
         elif method == "notifications/cancelled":
             self._questions.cancelled(message)
         elif method == COMPLETE:
@@ -133,30 +113,14 @@ class SharedSession:
             if not logs.is_log(message) or logs.covers(task.log_level, message.param("level")):
                 task.hear(message)
         elif method != tasks.LEGACY_NOTIFICATION:
-            running = [during] if during else [call for call in self.attribution.running if isinstance(call, Run)]
+            running = (
+                [during] if during else [call for call in self.placement.attribution.running if isinstance(call, Run)]
+            )
             deliver_notice(message, running, self._pool.one_client)
-
-    def place(self, question: Question, owner: Run | None = None) -> None:
-        method, running = question.request.method, self.attribution.running
-        if method not in QUESTIONS:
-            return question.refuse(f"A modern client cannot be sent {method}", METHOD_NOT_FOUND)
-        refusal = questions.refusal(question.request, self.hello["capabilities"])
-        if owner is not None and not owner.can_carry:
-            return self._outside(question)
-        during_a_call = bool(self.attribution.parked) or any(call.can_carry for call in running)
-        if method == LIST_ROOTS and refusal is None and self.roots.heard(question, during_a_call=during_a_call):
-            return self._unblock_lists()
-        if owner is not None:
-            owner.asks_on_its_stream = True
-            return owner.take(question)
-        if refusal and len(running) > 1 and not self._takes_turns and not self._pool.one_client:
-            return question.respond(refusal)
-        self._takes_turns = self._can_be_asked  # An HTTP server, too, may ask outside the call's stream.
-        return self.attribution.place(question)
 
     def disconnected(self, reason: str) -> None:
         self._questions.drop_all()
-        self.attribution.turns.open_up()
+        self.placement.attribution.turns.open_up()
         self._pool.forget(self)
 
     def _logs_too_little(self, level: str | None) -> bool:
@@ -170,19 +134,8 @@ class SharedSession:
             await self.connection.request(request("logging/setLevel", {"level": level}))
             self._log_level = level
         if call.request.method in CARRIERS:
-            await self._ask_ownerless(call)
+            await self.placement.ask_ownerless(call)
         self._run(call, tool)
-
-    async def _ask_ownerless(self, call: Call) -> None:
-        capabilities = call.origin.envelope.capabilities
-        taken = [question for question in self._ownerless if not questions.undeclared(question.request, capabilities)]
-        self._ownerless = [question for question in self._ownerless if question not in taken]
-        try:
-            replies = await ask_client(call, [question.request for question in taken]) if taken else []
-            for question, reply in zip(taken, replies, strict=True):
-                question.respond(reply)
-        finally:
-            self._ownerless += [question for question in taken if question.is_open]
 
     def _run(self, call: Call, tool: Tool) -> None:
         if tool.headers and call.origin.headers is not None:
@@ -195,40 +148,8 @@ class SharedSession:
         run = Run(call, self, self._chains[call.origin.revision], as_task=as_task)
         if run.can_carry:
             self.connection.holds_state = True
-        self.in_turn(run, run.start)
-        if self._ownerless or self.roots.unanswered:
-            self._unblock_lists()
-
-    def _outside(self, question: Question) -> None:
-        """No call owns this question."""
-        method = question.request.method
-        if refusal := questions.refusal(question.request, self.hello["capabilities"]):
-            question.respond(refusal)
-        elif method == LIST_ROOTS:
-            self.roots.heard(question, during_a_call=False)
-        elif self._pool.one_client or not self.connection.holds_state:
-            self._ownerless.append(question)
-        else:
-            # It may stem from a call that has ended, and the next call's client would be a bystander.
-            log.warning("refused a question that came outside any call", method=method)
-            question.refuse("A modern client can be asked only during one of its calls")
-        self._unblock_lists()
-
-    def _unblock_lists(self) -> None:
-        def refuse_if_stuck(calls: list[object]) -> None:
-            if any(call in self.attribution.running for call in calls):
-                for question in [*self._ownerless, *self.roots.unanswered]:
-                    question.refuse("A modern client can be asked only during a tool call, a prompt or a read")
-                    self._withdrawn(question)
-
-        if lists := [call for call in self.attribution.running if not call.can_carry]:
-            later(_PATIENCE_OF_A_LIST, refuse_if_stuck, lists)
+        self.placement.begin(run)
 
     def _withdrawn(self, question: Question) -> None:
-        self.attribution.forget(question)
         self._tasks.withdraw(question)
-        self.roots.gave_up(question)
-        if question in self._ownerless:
-            self._ownerless.remove(question)
-        if owner := self.owners.get(question):
-            owner.let_go(question)
+        self.placement.withdraw(question)

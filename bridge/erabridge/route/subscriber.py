@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from erabridge import log
-from erabridge.background import now, spawn, within
+from erabridge.background import now, pauses, spawn, within
 from erabridge.calls import THE_BRIDGE, Call
-from erabridge.route.seat import pauses
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import subscriptions
 from erabridge_adapters.era.subscriptions import RESOURCES

@@ -1,24 +1,19 @@
 """Requests and their replies over one link, for any number of clients at once."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from erabridge import log
 from erabridge.background import Shared, later, now, spawn
 from erabridge.calls import THE_BRIDGE, Call, exchange
 from erabridge.trace import Trace
 from erabridge.upstream.frailty import Frailty
-from erabridge.upstream.link import Link, Refusal, outage
-from erabridge_adapters.codec import Fields, canonical, dig, fields, load, string
+from erabridge.upstream.link import Link, Refusal, as_our_id, outage
+from erabridge.upstream.progress import ProgressTokens, Token
+from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import errors, keys, subscriptions
-from erabridge_adapters.messages import (
-    METHOD_NOT_FOUND,
-    Message,
-    RequestId,
-    cancellation,
-    success,
-)
+from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RequestId, cancellation, success
 from erabridge_adapters.revisions import NEWEST_LEGACY, Revision
 
 CANCEL_GRACE = 3.0
@@ -45,7 +40,7 @@ class _Pending:
 
     def __init__(self, connection: "Connection", call: Call, id: int) -> None:
         self.connection, self.call, self.id = connection, call, id
-        self.token: Any = None
+        self.token: Token | None = None
 
     def cancel(self, reason: str | None = None) -> None:
         self.connection.cancel(self, reason)
@@ -63,17 +58,13 @@ class Connection:
         self.heartbeat: Message | None = None
         """A harmless request that shows whether the server still knows us."""
         self.frailty = Frailty()
-        self.keeps_tokens = False
-        """Progress tokens are replaced, unless they all come from one client."""
+        self.progress = ProgressTokens()
         self.holds_state = False
         self.used_at = now()
         self.ending: str | None = None
         self.on_end: Callable[[Connection, bool], None] | None = None
         self._trace, self._on_closed = trace, on_closed
         self.last_id = 0
-        self._tokens_of_tasks: dict[str, _Pending] = {}
-        self._by_token: dict[Hashable, _Pending] = {}
-        """By the progress token that the server was given."""
         self._clock = asyncio.get_running_loop().time
         self._pending: dict[RequestId | None, _Pending] = {}
         self._owner: Owner | None = None
@@ -112,11 +103,7 @@ class Connection:
         pending = call.handler = self._pending[id] = _Pending(self, call, id)
         message = Message("2.0", id, request.method, request.params)
         if request.params and "_meta" in request.params:
-            pending.token = (fields(request.params["_meta"]) or {}).get(keys.PROGRESS_TOKEN)
-            if pending.token is not None:
-                self._by_token[self._token_key(pending)] = pending
-                if not self.keeps_tokens:
-                    message = message.with_meta(keys.PROGRESS_TOKEN, id)
+            pending.token, message = self.progress.issue(call, message)
         if self._trace:
             self._trace.show("server", message, from_peer=False)
         return self.link.send(message, headers)
@@ -151,11 +138,6 @@ class Connection:
             self.send(cancellation(pending.id, reason))
             later(CANCEL_GRACE, self._give_up, pending.id)
 
-    def task_ended(self, task: str) -> None:
-        """A legacy task reports progress with the token of the request that made it."""
-        if pending := self._tokens_of_tasks.pop(task, None):
-            self._forget_token(pending)
-
     def close(self, reason: str = "The connection to the server was closed") -> asyncio.Task[None]:
         self._retire(reason, expected=True)
         if self._closing is None:
@@ -180,10 +162,7 @@ class Connection:
         self.link.answered(pending.id)
         self.used_at = self._clock()
         if pending.token is not None:
-            if not self.keeps_tokens and (task := string(dig(message.result, "task", "taskId"))):
-                self._tokens_of_tasks[task] = pending
-            else:
-                self._forget_token(pending)
+            self.progress.answered(pending.token, message)
         try:
             if type(message) is Refusal and self._may_be_forgotten(message, pending.call):
                 spawn(self._bounce_if_forgotten(pending.call, message))
@@ -201,7 +180,8 @@ class Connection:
             self.frailty.dies_of_cancel = True
             log.warning("the server died after a cancel; cancels will be withheld from it")
         self._retire(reason, expected=False)
-        pending, self._pending, self._by_token = self._pending, {}, {}
+        pending, self._pending = self._pending, {}
+        self.progress.clear()
         for entry in pending.values():
             entry.call.finish(outage(reason))
         self.close()
@@ -217,49 +197,40 @@ class Connection:
     def _give_up(self, id: RequestId) -> None:
         if pending := self._pending.pop(id, None):
             self.link.abandon(id)
-            self._forget_token(pending)
-            pending.call.finish(outage("The request was cancelled"))
-
-    def _token_key(self, pending: _Pending) -> Hashable:
-        return _as_key(load(pending.token)) if self.keeps_tokens else pending.id
-
-    def _forget_token(self, pending: _Pending) -> None:
-        # A client may have given a cancelled call's token to a new one.
-        if self._by_token.get(key := self._token_key(pending)) is pending:
-            del self._by_token[key]
+            reply = outage("The request was cancelled")
+            if pending.token is not None:
+                self.progress.answered(pending.token, reply)
+            pending.call.finish(reply)
 
     def _meant_by(self, reply: Message, during: RequestId | None) -> RequestId | None:
-        if reply.id is None:
-            return during
-        return _as_number(reply.id)
+        return during if reply.id is None else as_our_id(reply.id)
 
     def _hear(self, message: Message, during: _Pending | None) -> None:
         if message.id is not None:
             if message.method == "ping":
                 return self.send(success({}, message.id))
         elif message.method == "notifications/progress":
-            return self._progress(message)
+            return self._hear_progress(message)
         elif self.revision.era == "modern":
-            listen = self._pending.get(_as_number(message.param("_meta", keys.SUBSCRIPTION_ID)))
+            listen = self._pending.get(as_our_id(message.param("_meta", keys.SUBSCRIPTION_ID)))
             if listen is not None:
                 return listen.call.emit(subscriptions.tagged(message, listen.call.request))
             if message.method == "notifications/cancelled":
-                return self._end_listen(self._pending.get(_as_number(message.param("requestId"))))
+                return self._end_listen(self._pending.get(as_our_id(message.param("requestId"))))
         if self._owner is not None:
             self._owner.heard(message, during.call if during else None)
         elif len(self._early) < _MOST_EARLY_MESSAGES:
             self._early.append(message)
         return None
 
-    def _progress(self, message: Message) -> None:
-        token = message.param(keys.PROGRESS_TOKEN)
-        pending = self._by_token.get(_as_key(token) if self.keeps_tokens else _as_number(token))
-        if self.keeps_tokens:
+    def _hear_progress(self, message: Message) -> None:
+        token = self.progress.named_by(message)
+        if self.progress.are_kept:
             if self._owner is not None:
-                self._owner.heard(message, pending.call if pending else None)
-        elif pending is not None:
+                self._owner.heard(message, token.call if token else None)
+        elif token is not None:
             message = message.with_meta(keys.RELATED_TASK, None)
-            pending.call.emit(message.with_params({keys.PROGRESS_TOKEN: pending.token}))
+            token.call.emit(message.with_params({keys.PROGRESS_TOKEN: token.of_client}))
 
     def _end_listen(self, pending: _Pending | None) -> None:
         if pending is not None and pending.call.request.method == subscriptions.LISTEN:
@@ -289,15 +260,3 @@ class Connection:
         while self._pending and now() - self.used_at < CANCEL_GRACE:
             await asyncio.sleep(0.1)
         self.close()
-
-
-def _as_key(token: Any) -> Hashable:
-    """A token should be a string or a number, but need not be."""
-    return token if isinstance(token, str | int | float) else (canonical(token),)
-
-
-def _as_number(value: Any) -> RequestId | None:
-    """One of our ids, which some servers echo as a string or a float."""
-    if isinstance(value, str):
-        return int(value) if value.isdecimal() and len(value) < 20 else None
-    return int(value) if isinstance(value, int | float) and abs(value) < 1e18 else None

@@ -8,7 +8,8 @@ from yarl import URL
 from erabridge.background import within
 from erabridge.calls import Caller
 from erabridge.upstream.events import EventReader, TooLongError
-from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink, explain
+from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, explain
+from erabridge.upstream.http_link import HttpLink
 from erabridge.upstream.link import Refusal
 from erabridge_adapters.codec import encode
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError

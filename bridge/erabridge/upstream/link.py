@@ -1,7 +1,7 @@
 """What every transport offers a connection."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from erabridge import log
 from erabridge_adapters.codec import Fields
@@ -92,6 +92,13 @@ class Link:
             messages = _salvaged(data, str(error))
         for message in messages:
             self.receiver.received(message, during)
+
+
+def as_our_id(value: Any) -> RequestId | None:
+    """One of our ids, which some servers echo as a string or a float."""
+    if isinstance(value, str):
+        return int(value) if value.isdecimal() and len(value) < 20 else None
+    return int(value) if isinstance(value, int | float) and abs(value) < 1e18 else None
 
 
 def _salvaged(data: bytes, problem: str) -> list[Message]:

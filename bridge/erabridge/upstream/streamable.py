@@ -10,7 +10,8 @@ from erabridge import log
 from erabridge.background import now, within
 from erabridge.calls import Caller
 from erabridge.upstream.events import EventReader, TooLongError
-from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint, HttpLink
+from erabridge.upstream.http import BROKEN, JSON_HEADERS, STREAM_HEADERS, Endpoint
+from erabridge.upstream.http_link import HttpLink
 from erabridge.upstream.link import OutageError
 from erabridge_adapters.codec import Fields, encode
 from erabridge_adapters.era.headers import standard_headers

@@ -40,7 +40,8 @@ class LegacyFace:
     ) -> None:
         self._board, self._client, self._chain, self._send, self._limits = board, client, chain, send, limits
         self.lists = lists
-        self._made: list[str] = []
+        self._known: set[str] = set()
+        """The keys of the tasks that this client has made or named."""
         self._statuses: dict[Task, str] = {}
 
     async def begin(self, call: Call, stand_in: Call) -> None:
@@ -60,7 +61,7 @@ class LegacyFace:
             task.cancel("The client cancelled the request")
             raise
         if self.lists == "own":
-            self._made.append(task.key)
+            self._known.add(task.key)
         call.finish(success(task.state.legacy_seed()))
         self._watch(task, "working")
 
@@ -69,6 +70,8 @@ class LegacyFace:
         if method == "tasks/list":
             return success(await self._list(call))
         task = await self._board.find(call.request.param("taskId"), call.origin.caller)
+        if self.lists == "own":
+            self._known.add(task.key)
         if method == "tasks/result":
             return await self._result(task, call)
         await within(SERVER_WAIT, task.refresh())
@@ -106,7 +109,7 @@ class LegacyFace:
 
     async def _keys_after(self, after: str, caller: Caller) -> list[str]:
         if self.lists == "own":
-            return sorted(key for key in self._made if key > after)[:_PAGE]
+            return sorted(key for key in self._known if key > after)[:_PAGE]
         return await self._board.page(caller, after, _PAGE)
 
     async def _result(self, task: Task, call: Call) -> Message:

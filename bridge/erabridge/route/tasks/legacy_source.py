@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection
 
-from erabridge.background import now, spawn
+from erabridge.background import now, pauses, spawn
 from erabridge.calls import THE_BRIDGE, Call, Question, exchange, serve_later
-from erabridge.route.seat import pauses
 from erabridge.route.tasks.source import Source
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.link import Outage, Refusal
@@ -40,7 +39,7 @@ class LegacyTasks:
         self.following.pop(task.report.id, None)
         for question in task.questions:
             self.askers.pop(question, None)
-        self.connection.task_ended(task.report.id)
+        self.connection.progress.task_ended(task.report.id)
         if not self.following and self.on_idle is not None:
             self.on_idle()
 

@@ -1,0 +1,114 @@
+"""What the three HTTP transports share."""
+
+import asyncio
+from collections.abc import Awaitable, Coroutine, Mapping
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from erabridge import log
+from erabridge.background import spawn
+from erabridge.calls import Caller
+from erabridge.redaction import redacted
+from erabridge.upstream.events import TooLongError
+from erabridge.upstream.http import BROKEN, Endpoint, challenge_of, explain, read_at_most
+from erabridge.upstream.link import Link, Outage, Refusal, UnauthorizedError, outage
+from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
+from erabridge_adapters.parsing import parse_from_server
+
+_REFUSING = (400, 404, 405, 406, 410, 415, 422)
+
+
+class HttpLink(Link):
+    """Each message is a POST, in a task of its own."""
+
+    def __init__(self, endpoint: Endpoint, caller: Caller) -> None:
+        self._endpoint, self._credential = endpoint, caller.credential
+        self._limits = endpoint.limits
+        self._unanswered: dict[RequestId, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sending: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.get_running_loop()
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        work = self._post_safely(message, headers)
+        if message.method and message.id is not None:
+            self._unanswered[message.id] = self._loop.create_task(work)
+        else:
+            self._sending.add(task := self._start(work))
+            task.add_done_callback(self._sending.discard)
+
+    async def flush(self) -> None:
+        if self._sending:
+            await asyncio.wait(self._sending)
+
+    def abandon(self, id: RequestId) -> None:
+        if task := self._unanswered.pop(id, None):
+            task.cancel()
+
+    async def close(self) -> None:
+        tasks = [*self._tasks, *self._unanswered.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self.receiver.lost("The connection to the server was closed")
+
+    async def _post(self, message: Message, headers: Mapping[str, str] | None) -> None:
+        raise NotImplementedError
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _post_safely(self, message: Message, headers: Mapping[str, str] | None) -> None:
+        id = message.id if message.method else None
+        try:
+            await self._post(message, headers)
+            return
+        except BROKEN as error:
+            reply: Message = outage(explain(error, self._endpoint.name))
+        except TooLongError:
+            reply = self._limits.reached("message_size").reply
+        except RpcError as error:
+            reply = error.reply
+        except Exception as error:
+            log.defect(error)
+            reply = outage("erabridge failed on this request; its log has the cause")
+        finally:
+            if id is not None:
+                self._unanswered.pop(id, None)
+        if id is None:
+            log.warning("the server did not take a message", method=message.method or "a reply", reason=reply.complaint)
+        else:
+            self.receiver.received(type(reply)("2.0", id, error=reply.error), id)
+
+    def _request(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None, *, logs_in: bool = True
+    ) -> Awaitable[aiohttp.ClientResponse]:
+        if self._credential is not None:
+            headers = {**headers, "Authorization": self._credential}
+        return self._endpoint.request(method, url, headers, body, logs_in=logs_in)
+
+    def _read_body(self, response: aiohttp.ClientResponse) -> Awaitable[bytes]:
+        return read_at_most(response, self._limits.message_size)
+
+    async def _rejection(self, response: aiohttp.ClientResponse) -> RpcError:
+        """The error for a status other than success, in the server's own words if they are JSON-RPC."""
+        words = f"The server at {self._endpoint.name} answered HTTP {response.status} {response.reason or ''}".strip()
+        if response.status in (401, 403):
+            passed_on = (response.status, challenge_of(response)) if self._endpoint.passes_challenges else ()
+            return UnauthorizedError(f"{words}: it wants credentials that it accepts", *passed_on)
+        body = await self._read_body(response)
+        try:
+            error = parse_from_server(body)[0].error
+        except RpcError:
+            error = None
+        if error is None and response.content_type == "text/plain":
+            words += f": {redacted(body[:200].decode(errors='replace'))}"
+        rejection = RpcError(INTERNAL_ERROR, words)
+        kind = Refusal if response.status in _REFUSING else Outage
+        rejection.reply = kind("2.0", error=error or failure(INTERNAL_ERROR, words).error)
+        return rejection
