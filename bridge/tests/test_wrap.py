@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from erabridge.cli.wrap import rewrite
 from erabridge.clients import config, jsonc, wrapping
+from erabridge.clients.importing import tables_of
 from erabridge_compat.client import text_of
 from erabridge_compat.wires import StdioWire
 from harness import MODERN, NEWEST_LEGACY, command
@@ -136,6 +137,45 @@ def test_edits_inside_a_server_are_kept_and_no_saved_layout_is_needed(tmp_path, 
     assert [{"args": []} | server for server in servers_in(path)] == expected
 
 
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"servers": {"a": {"url": "http://a/#b", "headers": {\n  // "Old": "SECRET"\n  "K": "v" /* why */}}}}',
+        '{"servers": {"a": {"headers": {/* SECRET */ "K": "//" /* why */}, "url": "http://a"}}}',
+        '[mcp_servers.a]\nurl = "http://a/#b"\n[mcp_servers.a.http_headers]\nK = "#" # why\n\n# old = "SECRET"\n[b]\n',
+    ],
+)
+def test_comments_among_headers_stay_in_the_file(tmp_path, text, saved):
+    original = SAVED[saved](text.replace("SECRET", SECRET)).encode()
+    (path := tmp_path / "config").write_bytes(original)
+    before, wrapped = servers_in(path), wrap(path)
+    assert SECRET not in str([each.read_text() for each in tmp_path.glob("state/*")])
+    assert wrap(path, wraps=False) == original
+    path.write_bytes(wrapped)
+    for version in (wrapped, wrap(path, wraps=False)):  # The layout is gone by now.
+        assert (version.count(SECRET.encode()), version.count(b"why")) == (1, 1)
+    assert servers_in(path) == before
+
+
+def test_a_value_with_escapes_stays_out_of_the_layout(tmp_path):
+    original = rf'{{"servers": {{"a": {{"url": "http://a", "headers": {{"K": "{SECRET}\u002B{SECRET}\u003d"}}}}}}}}'
+    (path := tmp_path / "config").write_text(original)
+    wrap(path)
+    [saved] = tmp_path.glob("state/*")
+    assert SECRET not in saved.read_text()
+    assert wrap(path, wraps=False).decode() == original
+
+
+@pytest.mark.parametrize("server", [{"command": "a"}, {"url": "https://a.example"}])
+def test_options_that_were_added_to_the_bridge_are_never_dropped(tmp_path, capsys, server):
+    (path := tmp_path / "config").write_text(json.dumps({"servers": {"a": server}}))
+    path.write_bytes(edited := wrap(path).replace(b'"run", ', b'"run", "--deny-tool", "delete", '))
+    assert wrap(path, wraps=False) == edited
+    assert "remove them first" in capsys.readouterr().out
+    assert "--deny-tool" in tables_of(edited.decode(), path)["a"]["args"]
+
+
 def test_a_layout_of_the_first_format_still_opens(tmp_path):
     (path := tmp_path / "config").write_text('{"servers": {"a": {"command": "a"}}}')
     wrap(path)
@@ -150,6 +190,7 @@ def test_only_the_named_servers_and_those_that_can_be_are_wrapped(tmp_path, caps
         "extension": {"settings": {}},
         "line": {"command": "npx -y a"},
         "own": {"command": "/bin/erabridge", "args": ["run", "--", "a"]},
+        "two": {"httpUrl": "https://a.example/mcp", "url": "https://a.example/sse"},
         "withheld": {"url": "https://a.example", "headers": {"K": "${ANTHROPIC_API_KEY}"}},
     }
     (real := tmp_path / "real").write_text(json.dumps({"servers": {**left, "a": {"command": "a"}}}))
@@ -160,7 +201,7 @@ def test_only_the_named_servers_and_those_that_can_be_are_wrapped(tmp_path, caps
     assert link.is_symlink()
     assert servers_in(real)[:-1] == list(left.values())
     assert wrapping.is_wrapped(servers_in(real)[-1])
-    assert capsys.readouterr().out.count("left as it is") == 7
+    assert capsys.readouterr().out.count("left as it is") == 8
 
 
 @pytest.mark.parametrize(

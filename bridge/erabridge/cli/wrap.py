@@ -20,8 +20,10 @@ def rewrite(file: str | None, only: Collection[str], *, wraps: bool, dry_run: bo
     try:
         passages = config.passages(text)
         names = [place[-1] for passage in passages for place in passage.servers]
-        if not names or (unknown := set(only) - set(names)):
-            raise ValueError(f"no server is named {min(unknown)}; it has {', '.join(names)}" if names else "no servers")
+        if not names:
+            raise ValueError("no servers")
+        if unknown := set(only) - set(names):
+            raise ValueError(f"no server is named {min(unknown)}; it has {', '.join(names)}")
         job = _Job(only or set(names), Layouts(path), str(interpreter.lasting_python()))
         pieces, done = list[str](), 0
         for passage in passages:
@@ -54,7 +56,7 @@ class _Job:
             if place[-1] not in self.names:
                 continue
             if obstacle := wrapping.obstacle(server):
-                self.report.append(f"{place[-1]}: left as it is, because {obstacle}")
+                self._leave(place, obstacle)
                 continue
             wrapping.wrap(editor := passage.editor(text), passage.path_to(place), server, self.python)
             self.layouts.remember(place, wrapping.unwrapped(passage, editor.text, place), text)
@@ -63,13 +65,21 @@ class _Job:
 
     def unwrap(self, passage: config.Passage, text: str) -> str:
         for place, server in reversed(passage.servers.items()):
-            if place[-1] in self.names and wrapping.is_wrapped(server):
-                text = self._tell(
-                    place, server, passage, self.layouts.recall(place, wrapping.unwrapped(passage, text, place))
+            if place[-1] not in self.names:
+                continue
+            if not wrapping.is_wrapped(server):
+                self._leave(place, "it was not wrapped")
+            elif wrapping.has_own_options(server):
+                self._leave(
+                    place, "the options that were added to its `erabridge run` would be lost: remove them first"
                 )
-            elif place[-1] in self.names:
-                self.report.append(f"{place[-1]}: left as it is, because it was not wrapped")
+            else:
+                restored = self.layouts.recall(place, wrapping.unwrapped(passage, text, place))
+                text = self._tell(place, server, passage, restored)
         return text
+
+    def _leave(self, place: config.Keys, reason: str) -> None:
+        self.report.append(f"{place[-1]}: left as it is, because {reason}")
 
     def _tell(self, place: config.Keys, old: wrapping.Server, passage: config.Passage, text: str) -> str:
         self.report += place[-1], f"  - {_outline(old)}", f"  + {_outline(passage.server_in(text, place))}"

@@ -66,8 +66,8 @@ def passages(text: str) -> list[Passage]:
 
 def _of_json(text: str) -> Iterator[Passage]:
     root = jsonc.parse(text)
-    projects = _node_at(root, ("projects",))
-    for table in (*_JSON_TABLES, *(("projects", name, "mcpServers") for name in (projects or root).children)):
+    projects = root.children["projects"].children if "projects" in root.children else ()
+    for table in (*_JSON_TABLES, *(("projects", name, "mcpServers") for name in projects)):
         if (node := _node_at(root, table)) is not None and isinstance(node.value, dict):
             for name, server in node.children.items():
                 yield Passage(server.start, server.end, {(*table, name): server.value}, is_toml=False)

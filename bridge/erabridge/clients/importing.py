@@ -20,7 +20,7 @@ def tables_of(text: str, path: Path) -> dict[str, Any]:
     tables: dict[str, Any] = {}
     for passage in config.passages(text):
         for place, server in passage.servers.items():
-            if wrapping.is_wrapped(server):
+            if wrapping.is_wrapped(server) and not wrapping.has_own_options(server):  # Else that bridge keeps them.
                 server = passage.server_in(wrapping.unwrapped(passage, text[passage.start : passage.end], place), place)
             if not isinstance(server, dict) or server.get("disabled") is True or server.get("enabled") is False:
                 continue
@@ -44,9 +44,7 @@ def _table(server: wrapping.Server) -> dict[str, Any] | None:
         table["deny_tools"] = ["*"]
     if key := wrapping.url_key(server):
         headers = {**server.get("headers", {}), **server.get("http_headers", {})}
-        headers |= {name: f"${{{variable}:-}}" for name, variable in server.get("env_http_headers", {}).items()}
-        if variable := server.get("bearer_token_env_var"):
-            headers["Authorization"] = f"Bearer ${{{variable}}}"
+        headers |= {header.name: header.value for header in wrapping.variable_headers(server)}
         return table | {"url": server[key], "headers": headers}
     _, key, launch = wrapping.launch_of(server)
     passed = [each["name"] if isinstance(each, dict) else each for each in server.get("env_vars", ())]

@@ -4,7 +4,6 @@ import shutil
 import sys
 import sysconfig
 import tempfile
-import venv
 from pathlib import Path
 
 from erabridge.state.folder import private_folder, state_folder
@@ -18,6 +17,8 @@ def lasting_python() -> Path:
 
 def make_lasting() -> None:
     if _is_cached() and not lasting_python().exists():
+        import venv
+
         with tempfile.TemporaryDirectory(dir=private_folder()) as scratch:
             venv.create(draft := Path(scratch, "draft"), symlinks=sys.platform != "win32")
             for packages in reversed(sys.path):

@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from erabridge.clients.comments import lost_comments
+
 _TOKEN = re.compile(
     r'(?:[\s\ufeff]++|//[^\r\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/)*+("(?:[^"\\\n]++|\\.)*+"|[-+.\w]++|.|\Z)', re.DOTALL
 )
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]++|\\.)*+"|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
 _DEEPEST = 200
 
 
@@ -75,7 +78,17 @@ class Editor:
     """Edits one value's text. A path leads from that value to a member."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
+        self._original = self._text = text
+
+    @property
+    def text(self) -> str:
+        """Comments that were inside a removed member come first."""
+        if not (lost := lost_comments(_STRING_OR_COMMENT, self._original, self._text)):
+            return self._text
+        line_start = re.search(r"\r?\n[ \t]*", self._original)
+        gap = line_start[0] if line_start else " "
+        opening, rest = self._text[0], self._text[1:]
+        return gap.join([opening, *lost, rest.lstrip()])
 
     def set(self, path: Sequence[str], value: Any) -> None:
         parent, spelled = self._at(path[:-1]), json.dumps(value, ensure_ascii=False)
@@ -95,9 +108,9 @@ class Editor:
         if node.comma is not None:
             self._splice(node.comma, node.comma + 1, "")
         # The space before it goes with it, unless that ends a comment. Comments around it stay.
-        before = self.text[earlier[-1].end if earlier else 0 : node.key_start]
+        before = self._text[earlier[-1].end if earlier else 0 : node.key_start]
         if not earlier and len(siblings) > 1:
-            self._splice(node.key_start, len(self.text) - len(self.text[node.end :].lstrip()), "")
+            self._splice(node.key_start, len(self._text) - len(self._text[node.end :].lstrip()), "")
         else:
             is_after_a_comment = "//" in before.rstrip().rpartition("\n")[2]
             self._splice(
@@ -121,14 +134,14 @@ class Editor:
             self._splice(parent.start + 1, parent.start + 1, member)
 
     def _gap_before(self, node: Node) -> str:
-        gap = re.search(r"\r?\n[ \t]*\Z", self.text[max(0, node.key_start - 200) : node.key_start])
+        gap = re.search(r"\r?\n[ \t]*\Z", self._text[max(0, node.key_start - 200) : node.key_start])
         return gap[0] if gap else " "
 
     def _at(self, path: Sequence[str | int]) -> Node:
-        node = parse(self.text)
+        node = parse(self._text)
         for step in path:
             node = node.children[step]
         return node
 
     def _splice(self, start: int, end: int, text: str) -> None:
-        self.text = self.text[:start] + text + self.text[end:]
+        self._text = self._text[:start] + text + self._text[end:]

@@ -1,19 +1,32 @@
 """The edits of `jsonc.Editor`, for TOML."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import tomlkit
 
+from erabridge.clients.comments import lost_comments
+
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\])*"' r"|'{3}.*?'{3,5}|'[^']*'|(#[^\n]*)", re.DOTALL
+)
+
 
 class Editor:
     def __init__(self, text: str) -> None:
         self._line_end = "\r\n" if "\r\n" in text else "\n"
-        self._document = tomlkit.parse(text.replace("\r\n", "\n"))
+        self._original = text.replace("\r\n", "\n")
+        self._document = tomlkit.parse(self._original)
 
     @property
     def text(self) -> str:
-        return self._document.as_string().replace("\n", self._line_end)
+        """Comments that were inside a removed member come last."""
+        text = self._document.as_string()
+        if lost := lost_comments(_STRING_OR_COMMENT, self._original, text):
+            body = text.rstrip("\n")
+            text = "\n".join([body, *lost]) + text[len(body) :]
+        return text.replace("\n", self._line_end)
 
     def set(self, path: Sequence[str], value: Any) -> None:
         if isinstance(value, dict):

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from erabridge.clients.config import URL_KEYS, Editor, Keys, Passage
 
@@ -11,14 +12,25 @@ Server = Mapping[str, Any]
 
 # -E and -P keep the server's PYTHONPATH and working directory from changing what the bridge imports.
 RUN = ["-E", "-P", "-m", "erabridge", "run"]
-URL, HEADER = "ERABRIDGE_URL", "ERABRIDGE_HEADER_"
+_URL, _HEADER = "ERABRIDGE_URL", "ERABRIDGE_HEADER_"
 
 _WAS = "ERABRIDGE_WAS"
-_BEARER, _FROM_VARIABLE = f"{HEADER}BEARER", f"{HEADER}VARIABLE_"
+_BEARER, _FROM_VARIABLE = f"{_HEADER}BEARER", f"{_HEADER}VARIABLE_"
+_HEADER_VARIABLES, _TOKEN_VARIABLE = "env_http_headers", "bearer_token_env_var"
 _CLIENTS_OWN_LOGIN = ("oauth", "auth", "authProviderType", "oauth_resource", "headersHelper", "http_headers_helper")
 # Claude Code reads these as empty in a URL or a header, so that a project's file cannot send them out. In `env` it
 # would fill them in.
 _WITHHELD = re.compile(r"\$\{(ANTHROPIC_|CLAUDE_|AWS_|NPM_TOKEN|HTTPS?_PROXY)")
+
+
+class VariableHeader(NamedTuple):
+    name: str
+    value: str
+    """As `--header` takes it."""
+    source: str
+    """The user's variable."""
+    carrier: str
+    """The variable that brings the header to the bridge."""
 
 
 def launch_of(server: Server) -> tuple[Keys, str, Server]:
@@ -35,6 +47,23 @@ def is_wrapped(server: Any) -> bool:
     if not isinstance(server, dict) or not isinstance(arguments := launch_of(server)[2].get("args"), list):
         return False
     return arguments[: len(RUN)] == RUN and ("--" in arguments[:-1] or _WAS in (server.get("env") or ()))
+
+
+def has_own_options(server: Server) -> bool:
+    """Whether the user has given a wrapped server's bridge any options, which unwrapping would lose."""
+    ours = takewhile(lambda word: word != "--", launch_of(server)[2]["args"][len(RUN) :])
+    return any(word != "--from-env" for word in ours)
+
+
+def variable_headers(server: Server) -> list[VariableHeader]:
+    """The headers that Codex fills from variables."""
+    found = [
+        VariableHeader(name, f"${{{variable}:-}}", variable, f"{_FROM_VARIABLE}{number}")
+        for number, (name, variable) in enumerate(server.get(_HEADER_VARIABLES, {}).items(), 1)
+    ]
+    if variable := server.get(_TOKEN_VARIABLE):
+        found.append(VariableHeader("Authorization", f"Bearer ${{{variable}}}", variable, _BEARER))
+    return found
 
 
 def obstacle(server: Any) -> str | None:
@@ -54,9 +83,11 @@ def obstacle(server: Any) -> str | None:
         return "its command holds arguments: move them to args" if is_line else None
     if (key := url_key(server) or "") not in server or server.get("type") == "ws":
         return "it has neither a command nor an HTTP URL"
+    if len(server.keys() & URL_KEYS) > 1:
+        return "it has more than one URL"
     if login := next((name for name in _CLIENTS_OWN_LOGIN if name in server), None):
         return f"the client logs in to it itself ({login})"
-    if not all(isinstance(server.get(name, {}), dict) for name in ("headers", "http_headers", "env_http_headers")):
+    if not all(isinstance(server.get(name, {}), dict) for name in ("headers", "http_headers", _HEADER_VARIABLES)):
         return "its headers are not an object"
     if _WITHHELD.search(str([server[key], server.get("headers")])):
         return "it names a credential that the client may be withholding from it"
@@ -92,22 +123,17 @@ def _wrap_remote(editor: Editor, path: Keys, server: Server, key: str, python: s
     """The URL and the headers go in `env`, which other users of the machine cannot read."""
     headers_key = "http_headers" if path else "headers"
     listed = enumerate(server.get(headers_key, {}).items(), 1)
-    env = {URL: server[key], **{f"{HEADER}{number}": f"{name}: {value}" for number, (name, value) in listed}}
-    for number, (name, variable) in enumerate(server.get("env_http_headers", {}).items(), 1):
-        env[f"{_FROM_VARIABLE}{number}"] = f"{name}: ${{{variable}:-}}"
-    passed = list(server.get("env_http_headers", {}).values())
-    if variable := server.get("bearer_token_env_var"):
-        env[_BEARER] = f"Authorization: Bearer ${{{variable}}}"
-        passed.append(variable)
+    env = {_URL: server[key], **{f"{_HEADER}{number}": f"{name}: {value}" for number, (name, value) in listed}}
+    env |= {header.carrier: f"{header.name}: {header.value}" for header in variable_headers(server)}
     env[_WAS] = f"{key} {server.get('type', '')}".strip()
     editor.rename([*path, key], "command", python)
     editor.set([*path, "args"], [*RUN, "--from-env"])
     editor.set([*path, "env"], {**server.get("env", {}), **env})
-    if passed:
+    if passed := [header.source for header in variable_headers(server)]:
         editor.set([*path, "env_vars"], passed)
     if "type" in server:
         editor.set([*path, "type"], "stdio")
-    for name in server.keys() & {headers_key, "env_http_headers", "bearer_token_env_var"}:
+    for name in server.keys() & {headers_key, _HEADER_VARIABLES, _TOKEN_VARIABLE}:
         editor.delete([*path, name])
 
 
@@ -117,14 +143,14 @@ def _unwrap_remote(editor: Editor, path: Keys, server: Server) -> None:
     for variable, line in server["env"].items():
         name, _, value = str(line).partition(": ")
         if variable == _BEARER:
-            restored["bearer_token_env_var"] = value.removeprefix("Bearer ").strip("${}")
+            restored[_TOKEN_VARIABLE] = value.removeprefix("Bearer ").strip("${}")
         elif variable.startswith(_FROM_VARIABLE):
-            restored.setdefault("env_http_headers", {})[name] = value.strip("${:-}")
-        elif variable.startswith(HEADER):
+            restored.setdefault(_HEADER_VARIABLES, {})[name] = value.strip("${:-}")
+        elif variable.startswith(_HEADER):
             restored.setdefault("http_headers" if path else "headers", {})[name] = value
-        elif variable not in (URL, _WAS):
+        elif variable not in (_URL, _WAS):
             restored.setdefault("env", {})[variable] = line
-    editor.rename([*path, "command"], key, server["env"].get(URL, ""))
+    editor.rename([*path, "command"], key, server["env"].get(_URL, ""))
     for name in server.keys() & {"args", "env", "env_vars"}:
         editor.delete([*path, name])
     for name, value in (restored | ({"type": kind} if kind else {})).items():
