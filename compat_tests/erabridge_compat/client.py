@@ -1,12 +1,14 @@
 """A client of exactly one revision."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, Self
 
+from erabridge_compat import first
 from erabridge_compat.protocol import PREFIX, Json, ProtocolError, at, is_modern, mirrored_headers, rpc
 from erabridge_compat.wires import Delivery, HttpWire, SseWire, StdioWire, Wire, WireError
 
@@ -65,8 +67,7 @@ class Client:
             if not is_modern(self.revision):
                 await self.initialize()
         except BaseException:
-            if isinstance(self.wire, HttpWire) or hasattr(self.wire, "process"):
-                await self.__aexit__()
+            await self.__aexit__()
             raise
         return self
 
@@ -82,7 +83,7 @@ class Client:
         if type(self.wire) is HttpWire:
             if session := exchange.delivery.headers.get("Mcp-Session-Id"):
                 self.wire.headers["Mcp-Session-Id"] = session
-            if (agreed := str(self.greeting.get("protocolVersion"))) >= "2025-06-18":
+            if (agreed := str(self.greeting.get("protocolVersion"))) >= first.VERSION_HEADER:
                 self.wire.headers["MCP-Protocol-Version"] = agreed
         await self.send(rpc(method="notifications/initialized"))
         if isinstance(self.wire, HttpWire):
@@ -186,7 +187,8 @@ class Client:
             reply = rpc(id=question["id"], result=await self._answer(question))
         except ProtocolError as error:
             reply = rpc(id=question["id"], error=error.error)
-        await self.send(reply)
+        with contextlib.suppress(WireError):  # The request that it belongs to fails too.
+            await self.send(reply)
 
     def _hear(self, message: Json) -> None:
         self.received.append(message)

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 import pytest
 
+from erabridge_compat import first
 from erabridge_compat.check.reports import inert
 from erabridge_compat.check.runner import GONE, Report, Result, check
 from erabridge_compat.client import Answerer, Client
@@ -55,7 +56,7 @@ class Kit:
     @contextlib.contextmanager
     def mock(self, revision: str, faults: Collection[str], record: Path) -> Iterator["Mock"]:
         record.touch()
-        http = MockHttp(MockServer(revision, str(record), faults), sse=revision == "2024-11-05")
+        http = MockHttp(MockServer(revision, str(record), faults), sse=revision < first.STREAMABLE_HTTP)
         with self._entered(http.serving()) as url:
             yield Mock(url, [sys.executable, "-m", "erabridge_compat.mock", revision, str(record), *faults], record)
 
@@ -150,12 +151,8 @@ class CheckedCase:
                 pytest.fail(GONE, pytrace=False)
             pytest.skip(inert(result.detail))
         if result.status == "failed":
-            lines = [
-                f"{case.level}: {case.requirement} But {result.detail}.",
-                *result.exchange,
-                f"Fix: {case.fix}",
-                case.source(result.revision),
-            ]
+            requirement, but, *rest = result.explanation()
+            lines = [f"{case.level}: {requirement} {but}", *rest]
             if case.level == "SHOULD" or case.id in known:
                 pytest.xfail(inert(lines[0]))
             pytest.fail("\n".join(map(inert, lines)), pytrace=False)

@@ -16,7 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "mcp_revisions(which): run only for these MCP revisions, such as '>=2025-06-18'")
+    config.addinivalue_line("markers", "mcp_revisions(which): run only for these MCP revisions, such as '>=2026'")
     config.addinivalue_line("markers", "mcp_bridged: mcp_client reaches the server through erabridge")
     config.addinivalue_line("markers", "mcp_faults(*names): break mcp_mock in these ways")
 

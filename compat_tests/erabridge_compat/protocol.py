@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from erabridge_adapters.revisions import MODERN
+from erabridge_adapters.revisions import BY_NAME, MODERN
 
 Json: TypeAlias = dict[str, Any]
 
@@ -27,6 +27,10 @@ class ProtocolError(Exception):
 
 def is_modern(revision: str) -> bool:
     return revision in MODERN
+
+
+def has_experimental_tasks(revision: str) -> bool:
+    return BY_NAME[revision].experimental_tasks
 
 
 def rpc(**members: Any) -> Json:

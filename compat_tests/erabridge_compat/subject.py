@@ -2,20 +2,19 @@
 
 import asyncio
 import contextlib
-import json
 import os
-import re
 import shlex
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Literal
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from erabridge_adapters.revisions import LEGACY, MODERN
+from erabridge_compat import first
 from erabridge_compat.client import Answerer, Client, hello_from
+from erabridge_compat.hiding import secrets_in
 from erabridge_compat.protocol import Json, ProtocolError, at, rpc
 from erabridge_compat.wires import HttpWire, SseWire, StdioWire, Wire, WireError
 
@@ -28,8 +27,6 @@ LISTS = {
 
 START_WAIT = 60
 
-_SECRET_NAME = re.compile(r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|[-_]KEY$|APIKEY", re.IGNORECASE)
-_SHORTEST_SECRET, _SHORTEST_KEY_IN_A_PATH = 6, 16
 _SILENCE_WAIT = 1.0
 _MOST_PAGES = 10_000
 
@@ -91,23 +88,13 @@ class Subject:
         return os.path.basename(self.target[0])
 
     @cached_property
-    def secrets(self) -> list[str]:
-        """What no report may show, longest first."""
-        found = [value.rpartition(" ")[2] for value in (*self.headers.values(), *self.second_headers.values())]
-        named = list((self.env or os.environ).items())
-        if isinstance(self.target, str):
-            url = urlsplit(self.target)
-            found += [url.password or "", *(value for _, value in parse_qsl(url.query))]
-            found += [step for step in url.path.split("/") if len(step) >= _SHORTEST_KEY_IN_A_PATH]
-        else:
-            named += [pair for pair in pairwise(self.target) if pair[0].startswith("-") and "=" not in pair[0]]
-            named += [word.partition("=")[::2] for word in self.target]
-        found += [value for name, value in named if _SECRET_NAME.search(name)]
-        return sorted({secret for secret in found if len(secret) >= _SHORTEST_SECRET}, key=len, reverse=True)
+    def _secrets(self) -> list[str]:
+        header_values = (*self.headers.values(), *self.second_headers.values())
+        return secrets_in(self.target, header_values, self.env or os.environ)
 
     def hide_secrets(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[hidden]").replace(json.dumps(secret)[1:-1], "[hidden]")
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
         return text
 
     def bridged(self) -> "Subject":
@@ -117,7 +104,9 @@ class Subject:
             own = {name: value for name, value in os.environ.items() if name.startswith("ERABRIDGE_")}
             return Subject([*command, "--", *self.target], env={**own, **(self.env or os.environ)}, cwd=self.cwd)
         headers = {f"ERABRIDGE_HEADER_{n}": f"{name}: {value}" for n, (name, value) in enumerate(self.headers.items())}
-        return Subject([*command, "--from-env"], env={**os.environ, **headers, "ERABRIDGE_URL": self.target})
+        # Headers that are set for another server must not go to this one.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("ERABRIDGE_HEADER_")}
+        return Subject([*command, "--from-env"], env={**env, **headers, "ERABRIDGE_URL": self.target})
 
     def wire(self, headers: Mapping[str, str] | None = None) -> Wire:
         if not isinstance(self.target, str):
@@ -146,7 +135,8 @@ class Subject:
         self.transport = HttpWire.name if isinstance(self.target, str) else StdioWire.name
         try:
             for revision in MODERN:
-                await self._try_modern(revision)
+                if not (self.greetings and newest_only):
+                    await self._try_modern(revision)
             cause = None if self.greetings and newest_only else await self._find_legacy(newest_only)
             if not self.greetings and self.transport == HttpWire.name:
                 self.transport = SseWire.name
@@ -161,9 +151,10 @@ class Subject:
             async with self.client(revision) as client, asyncio.timeout(START_WAIT):
                 discovery = await _discovery(client)
                 offered = at(discovery, "result", "supportedVersions")
-                if isinstance(offered, list) and revision in offered:
+                known = [name for name in MODERN if isinstance(offered, list) and name in offered]
+                if revision in known:
                     self.greetings[revision] = at(discovery, "result")
-                elif discovery is not None and await _lists_as_modern(client):
+                elif not known and discovery is not None and await _lists_as_modern(client):
                     self.greetings[revision] = {"capabilities": {"tools": {}}}  # Modern, but without discovery.
 
     async def _find_legacy(self, newest_only: bool) -> str | None:
@@ -236,7 +227,12 @@ def offers(greeting: Json, kind: str) -> bool:
     return at(greeting, "capabilities", "resources" if kind == "resourceTemplates" else kind) is not None
 
 
+def declared_kinds(greeting: Json) -> list[str]:
+    """The `LISTS` that a server must have. It may lack the method for templates."""
+    return [kind for kind in ("tools", "prompts", "resources") if offers(greeting, kind)]
+
+
 def questions_for(revision: str) -> Json:
     """The capabilities of a client that can be asked anything."""
-    elicitation = {"form": {}, "url": {}} if revision >= "2025-11-25" else Json()
-    return {"sampling": {}, "roots": {}} | ({"elicitation": elicitation} if revision >= "2025-06-18" else {})
+    elicitation = {"form": {}, "url": {}} if revision >= first.URL_ELICITATION else Json()
+    return {"sampling": {}, "roots": {}} | ({"elicitation": elicitation} if revision >= first.ELICITATION else {})

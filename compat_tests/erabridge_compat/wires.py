@@ -72,6 +72,7 @@ class StdioWire(Wire):
         self.noise: list[str] = []
         """The lines on stdout that were no messages."""
         self.stderr: deque[str] = deque(maxlen=2000)
+        self._readers: asyncio.Future[Any] | None = None
 
     async def open(self) -> None:
         pipe = asyncio.subprocess.PIPE
@@ -97,6 +98,8 @@ class StdioWire(Wire):
             self.process.stdin.write(data + b"\n")
 
     async def close(self) -> None:
+        if self._readers is None:
+            return
         assert self.process.stdin is not None
         self.process.stdin.close()
         await asyncio.wait([self._readers], timeout=self._grace)
@@ -241,10 +244,10 @@ class SseWire(HttpWire):
         await self._post(self._inbox.result(), data, headers, delivery)
 
     def _event(self, kind: str, event: str) -> None:
-        if kind == "endpoint":
-            self._inbox.set_result(urljoin(self.url, event))
-        else:
+        if kind != "endpoint":
             self._heard(event)
+        elif not self._inbox.done():
+            self._inbox.set_result(urljoin(self.url, event))
 
     def _stream_ended(self) -> None:
         if not self._inbox.done():

@@ -3,10 +3,11 @@
 import pytest
 from kit_rig import failed
 
-from erabridge_compat.check.case import Bench
-from erabridge_compat.check.cases import CASES
+from erabridge_compat.check.bench import Bench
+from erabridge_compat.check.cases import CASES, contract
 from erabridge_compat.check.runner import GONE, check, run_case
-from erabridge_compat.mock.faults import FAULTS
+from erabridge_compat.mock.faults import FAULTS, Fault
+from erabridge_compat.mock.tools import TOOLS
 from erabridge_compat.subject import NamedCall, Subject
 from harness import ALL, MODERN, NEWEST_LEGACY
 
@@ -177,3 +178,33 @@ async def test_a_schema_may_recurse_through_properties_and_name_another_dialect(
     report = await check(Subject(rig.canned(tools_list={"tools": tools})))
     passed = {result.case.id for result in report.results if result.status == "passed"}
     assert passed >= {"schema-dialect", "bounded-composition", "local-references", "external-references"}
+
+
+async def test_a_dangling_reference_is_found_under_a_schemas_own_id(rig):
+    schema = {"$id": "urn:example:a", "type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}}
+    report = await check(Subject(rig.canned(tools_list={"tools": [{"name": "t", "inputSchema": schema}]})))
+    assert "local-references" in failed(report)
+
+
+async def test_each_call_of_a_tool_is_held_to_its_output_schema(rig, monkeypatch):
+    async def echo(request, degrees):
+        return {"content": [], "structuredContent": {"degrees": degrees}}
+
+    echo.__name__ = "weather"
+    monkeypatch.setattr(TOOLS["weather"], "run", echo)
+    calls = [NamedCall("weather", {"degrees": degrees}) for degrees in ("mild", 21)]
+    assert failed(await check(Subject(await rig.mock(MODERN, "http"), calls=calls))) == {"structured-results"}
+
+
+@pytest.mark.parametrize(
+    ("id", "strikes", "does"),
+    [
+        ("batches", lambda moment: "batch 1" in str(moment.message), lambda moment: setattr(moment, "reply", None)),
+        ("cache-hints", lambda moment: moment.method == "resources/list", lambda moment: moment.result.pop("ttlMs")),
+        ("result-type", lambda moment: moment.method == "prompts/list", lambda moment: moment.result.pop("resultType")),
+    ],
+)
+async def test_a_fault_in_only_some_replies_is_found(rig, monkeypatch, id, strikes, does):
+    monkeypatch.setitem(FAULTS, "partial", Fault("", strikes, does))
+    monkeypatch.setattr(contract, "REPLY_WAIT", 0)
+    assert failed(await check(Subject(await rig.mock(BY_ID[id].revisions[0], "http", ["partial"])))) == {id}

@@ -161,6 +161,19 @@ def test_a_key_in_a_url_or_a_header_is_hidden():
     assert "in-the" not in " ".join(subject.bridged().target)
 
 
+def test_a_key_in_a_commands_addresses_and_headers_is_hidden():
+    words = ["proxy", "postgres://me:in-the%2Fdsn@db/a", "https://a.example/?key=in-the%2Bquery"]
+    words += ["--header", "Authorization: Bearer in-the-header", "--header=Cookie: a=in-the-first; b=in-the-last"]
+    subject = Subject(words, env={"DATABASE_URL": "mysql://me:in-the-variable@db"})
+    assert "in-the" not in subject.hide_secrets(f"{words} in-the/dsn in-the+query in-the-variable")
+    assert subject.hide_secrets("Bearer proxy") == "Bearer proxy"
+
+
+def test_headers_that_are_set_for_another_server_stay_behind(monkeypatch):
+    monkeypatch.setenv("ERABRIDGE_HEADER_OTHER", "Authorization: Bearer another-servers")
+    assert "another-servers" not in str(Subject("https://mcp.example").bridged().env)
+
+
 async def test_the_checklist_follows_the_server(rig):
     async def states(revision, *faults):
         report = await check(await rig.subject(revision, "http", faults))

@@ -40,6 +40,13 @@ TOOLS = {
     "output_removed": (gives(a=TEXT), gives(), True),
     "output_optional": (gives(["a"], a=TEXT), gives(a=TEXT), True),
     "output_enum_grew": (gives(a={"enum": [1]}), gives(a={"enum": [1, 2]}), True),
+    "enum_of_booleans": (takes(a={"enum": [0, 1]}), takes(a={"enum": [False, True]}), True),
+    "const_like_a_schema": (takes(a={"const": {"title": 1}}), takes(a={"const": {"title": 2}}), True),
+    "example_changed": (takes(a={"examples": [{"n": 1}]}), takes(a={"examples": [{"n": 2}]}), False),
+    "pattern_added": (takes(a={"patternProperties": {}}), takes(a={"patternProperties": {"^x": TEXT}}), True),
+    "output_untyped": (gives(a=TEXT), gives(a=True), True),
+    "task_required": (takes(), takes() | {"execution": {"taskSupport": "required"}}, True),
+    "task_allowed": (takes(), takes() | {"execution": {"taskSupport": "optional"}}, False),
     "added": (None, takes(), False),
     "removed": (takes(), None, True),
 }
@@ -78,9 +85,12 @@ async def test_prompts_resources_and_capabilities_are_compared(rig):
 
 
 async def test_another_spelling_of_a_schema_is_no_difference(rig):
-    old = takes(["a", "b"], a={"items": [TEXT]}, b={"enum": [1, 2]})
+    old = takes(["a", "b"], a={"items": [TEXT]}, b={"enum": [1, 2]}, c={"anyOf": [TEXT, NUMBER]}, d=TEXT)
     old["inputSchema"]["$schema"] = "http://json-schema.org/draft-07/schema#"
-    new = takes(["b", "a"], b={"enum": [2, 1]}, a={"prefixItems": [TEXT]}) | {"title": "Only newer clients see this"}
+    new = takes(
+        ["b", "a"], b={"enum": [2, 1]}, a={"prefixItems": [TEXT]}, c={"anyOf": [NUMBER, TEXT]}, d={"type": ["string"]}
+    )
+    new["title"] = "Only newer clients see this"
     servers = [
         rig.canned(revision, tools_list={"tools": [{"name": "t", **tool}]})
         for revision, tool in (("2024-11-05", old), ("2025-11-25", new))

@@ -25,6 +25,7 @@ OPENING = [HELLO, rpc(method="notifications/initialized")]
         (MODERN, ("tools/call", {"name": "regional", "arguments": {"region": "a"}}), {}, "Mcp-Param-Region"),
         (MODERN, ("tools/list", {"_meta": {PREFIX + "logLevel": "loud"}}), {}, "unknown log level"),
         (MODERN, ("tools/list", {}), {"Accept": "application/json"}, "Accept must list"),
+        (MODERN, ("subscriptions/listen", {"notifications": {"resourceSubscriptions": [7]}}), {}, "wrong type"),
         (NEWEST_LEGACY, HELLO, {}, "initialize was sent twice"),
         (NEWEST_LEGACY, [rpc(id=1, method="ping")], {}, "one JSON-RPC 2.0 object"),
         (NEWEST_LEGACY, b"{", {}, "not JSON"),
@@ -69,6 +70,11 @@ async def test_it_serves_until_it_is_interrupted(transport):
         process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
     assert await process.stderr.read() == b""
     assert await process.wait() == 0 or sys.platform == "win32"
+
+
+async def test_an_argument_of_the_wrong_type_is_named(rig):
+    async with Client(await rig.mock(MODERN, "http"), MODERN) as client:
+        assert text_of(await client.call("wait", seconds="1")) == "Bad arguments: seconds must be of type number"
 
 
 async def test_faults_are_listed_and_a_wrong_one_is_refused():

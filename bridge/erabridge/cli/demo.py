@@ -10,10 +10,11 @@ from erabridge.host import Host
 from erabridge.options import Options
 from erabridge.trace import Trace
 from erabridge_adapters.revisions import NEWEST_MODERN
+from erabridge_compat import first
 from erabridge_compat.client import Client, text_of
 from erabridge_compat.protocol import Json, ProtocolError
 
-_SERVER_REVISION = "2025-06-18"
+_SERVER_REVISION = first.ELICITATION
 
 
 def demo() -> None:

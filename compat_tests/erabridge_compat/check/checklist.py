@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from erabridge_compat.check.case import MODERN
+from erabridge_adapters.revisions import MODERN
+from erabridge_compat import first
 from erabridge_compat.check.runner import Report
 from erabridge_compat.protocol import TASKS, at
 
@@ -17,9 +18,9 @@ class Item(NamedTuple):
 
 
 def checklist(report: Report) -> Iterator[Item]:
-    is_modern, greetings = MODERN in report.greetings, report.greetings.values()
+    is_modern, greetings = any(name in MODERN for name in report.greetings), report.greetings.values()
     without_the_bridge: State = (
-        "the bridge covers it" if report.compatibility[MODERN]["bridged"] == "works" else "to do"
+        "the bridge covers it" if report.compatibility[first.STATELESSNESS]["bridged"] == "works" else "to do"
     )
 
     def by_cases(*ids: str) -> State:
@@ -27,13 +28,9 @@ def checklist(report: Report) -> Iterator[Item]:
             each for each in report.results if each.case.id in ids and each.revision == next(iter(report.greetings))
         ]
         statuses = {each.status for each in newest}
-        return (
-            "to do"
-            if statuses & {"failed", "known"}
-            else "done"
-            if "passed" in statuses
-            else "cannot tell from outside"
-        )
+        if statuses & {"failed", "known"}:
+            return "to do"
+        return "done" if "passed" in statuses else "cannot tell from outside"
 
     def once_modern(*ids: str) -> State:
         return by_cases(*ids) if is_modern else without_the_bridge
@@ -97,6 +94,6 @@ def checklist(report: Report) -> Iterator[Item]:
 
 
 def _dialect(report: Report, by_cases: State) -> State:
-    """Before 2025-11-25 no dialect was prescribed, so no case judges it."""
+    """The older revisions prescribe no dialect, so no case judges it in them."""
     is_judged = any(result.case.id == "schema-dialect" for result in report.results)
     return by_cases if is_judged else "the bridge covers it"

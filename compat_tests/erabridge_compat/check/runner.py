@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from erabridge_adapters.revisions import BY_NAME
-from erabridge_compat.check.case import Bench, Case, FailedError, SkippedError
+from erabridge_compat.check.bench import Bench
+from erabridge_compat.check.case import Case
 from erabridge_compat.check.cases import CASES
-from erabridge_compat.protocol import Json, ProtocolError, at
+from erabridge_compat.check.verdicts import FailedError, SkippedError
+from erabridge_compat.protocol import PREFIX, Json, ProtocolError, at
 from erabridge_compat.subject import Subject, entries_of, offers
 from erabridge_compat.wires import StdioWire, WireError
 
@@ -18,7 +20,7 @@ Status = Literal["passed", "failed", "skipped", "known"]
 
 GONE = "the server has gone, and did not come back"
 
-_CALL_WAIT = 120
+_CASE_WAIT, _CALL_WAIT = 30, 120
 _MOST_SHOWN, _LONGEST_SHOWN = 6, 400
 
 
@@ -30,6 +32,11 @@ class Result:
     detail: str = ""
     exchange: list[str] = field(default_factory=list)
     seconds: float = 0
+
+    def explanation(self) -> list[str]:
+        """The lines that tell of a failure."""
+        case = self.case
+        return [case.requirement, f"But {self.detail}.", *self.exchange, f"Fix: {case.fix}", case.source(self.revision)]
 
 
 @dataclass
@@ -69,7 +76,7 @@ async def check(
     if not subject.greetings:
         await subject.find_revisions()
     newest = next(iter(subject.greetings.values()))
-    info = at(newest, "serverInfo") or at(newest, "_meta", "io.modelcontextprotocol/serverInfo")
+    info = at(newest, "serverInfo") or at(newest, "_meta", PREFIX + "serverInfo")
     name = f"{at(info, 'name')} {at(info, 'version') or ''}".strip() if at(info, "name") else subject.name
     report = Report(_cut(subject, name), subject.transport, subject.greetings)
     report.unlisted_calls = {call.name for call in subject.calls}
@@ -120,7 +127,7 @@ async def run_case(case: Case, bench: Bench) -> Result:
 
 async def _verdict(case: Case, bench: Bench) -> tuple[Status, str, object]:
     try:
-        async with bench.passing, asyncio.timeout(_CALL_WAIT if bench.subject.calls else bench.patience):
+        async with bench.passing, asyncio.timeout(_CALL_WAIT if bench.subject.calls else _CASE_WAIT):
             await case.run(bench)
     except SkippedError as reason:
         return "skipped", str(reason), None

@@ -38,13 +38,7 @@ def show(report: Report, console: Console) -> None:
             f"{result.case.level} {result.case.id} ({', '.join(revisions)})",
             "bold red" if result.case.level == "MUST" else "bold yellow",
         )
-        for line in (
-            result.case.requirement,
-            f"But {result.detail}.",
-            *result.exchange,
-            f"Fix: {result.case.fix}",
-            result.case.source(result.revision),
-        ):
+        for line in result.explanation():
             say(f"  {line}")
     clients, items = table("client", "direct", "through erabridge"), table("migration checklist", "state")
     for revision, way in report.compatibility.items():

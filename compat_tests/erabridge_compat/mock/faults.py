@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from erabridge_adapters.revisions import BY_NAME
 from erabridge_compat.mock.request import Send, Session
 from erabridge_compat.protocol import PREFIX, Json, at, rpc
 
@@ -154,7 +155,7 @@ FAULTS = {
     ),
     "echoes-version": Fault(
         "agrees to an unknown legacy revision",
-        lambda moment: str(at(moment.message, "params", "protocolVersion")) < "2024-11-05",
+        lambda moment: str(at(moment.message, "params", "protocolVersion")) < min(BY_NAME),
         lambda moment: moment.result.update(protocolVersion=moment.message["params"]["protocolVersion"]),
     ),
     "ignores-headers": Fault("serves requests whose headers differ from the body", _on_code(-32020), Moment.succeed),

@@ -1,13 +1,13 @@
 """The mock server's answers to the methods of its revision."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
 
+from erabridge_compat import first
 from erabridge_compat.mock import tasks
 from erabridge_compat.mock.request import LEVELS, Request
 from erabridge_compat.mock.tools import NOTE, TOOLS, media, question
-from erabridge_compat.protocol import PREFIX, TASKS, Json, ProtocolError, at, is_modern, rpc
+from erabridge_compat.protocol import PREFIX, TASKS, Json, ProtocolError, at, has_experimental_tasks, is_modern, rpc
 
 INFO = {"name": "erabridge-mock", "version": "1"}
 INSTRUCTIONS = "A mock server for testing clients."
@@ -25,9 +25,9 @@ def capabilities(revision: str) -> Json:
         "logging": {},
         "experimental": {"com.example/reflect": {}},
     }
-    if revision >= "2025-03-26":
+    if revision >= first.COMPLETIONS:
         offered["completions"] = {}
-    if revision == "2025-11-25":
+    if has_experimental_tasks(revision):
         offered["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
     return offered | ({"extensions": {TASKS: {}}} if is_modern(revision) else {})
 
@@ -49,7 +49,9 @@ def handlers(revision: str) -> dict[str, Handler]:
         return {**common, **own, **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), _serve_task)}
     own = {"initialize": _initialize, "ping": _ping, "logging/setLevel": _set_level}
     own |= dict.fromkeys(("resources/subscribe", "resources/unsubscribe"), _subscribe)
-    task_methods = ("tasks/get", "tasks/result", "tasks/list", "tasks/cancel") if revision == "2025-11-25" else ()
+    task_methods = (
+        ("tasks/get", "tasks/result", "tasks/list", "tasks/cancel") if has_experimental_tasks(revision) else ()
+    )
     return {**common, **own, **dict.fromkeys(task_methods, _serve_task)}
 
 
@@ -134,13 +136,13 @@ async def _call_tool(request: Request) -> Json:
         raise ProtocolError(-32602, f"Unknown tool: {name}")
     tool = TOOLS[name]
     try:
-        inspect.signature(tool.run).bind(request, **arguments)
+        tool.check(arguments)
     except TypeError as error:
         return {"content": [{"type": "text", "text": f"Bad arguments: {error}"}], "isError": True}
     if is_modern(request.revision):
         if tool.task:
             tasks.require_extension(request)
-    elif request.revision == "2025-11-25" and bool(tool.task) != ("task" in request.params):
+    elif has_experimental_tasks(request.revision) and bool(tool.task) != ("task" in request.params):
         raise request.server.mistake(-32601, f"{name} {'must' if tool.task else 'must not'} be called as a task")
     request.server.record("ran", request.params)
     work = tool.run(request, **arguments)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from erabridge_compat import first
 from erabridge_compat.mock.request import Session
 from erabridge_compat.mock.server import MockServer
 from erabridge_compat.protocol import LONGEST_LINE, at, is_modern, rpc
@@ -100,7 +101,11 @@ class MockHttp:
             and not {"shares-sessions", "accepts-any-token"} & set(self._server.faults)
         ):
             raise _refusal(web.HTTPNotFound, "Unknown session")
-        if not self._sse and version != self._server.revision and (version or self._server.revision >= "2025-06-18"):
+        if (
+            not self._sse
+            and version != self._server.revision
+            and (version or self._server.revision >= first.VERSION_HEADER)
+        ):
             self._server.mistake(-32600, "MCP-Protocol-Version must name the agreed revision")
             raise _refusal(web.HTTPBadRequest, "Wrong MCP-Protocol-Version")
         return id

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from erabridge_compat import first
 from erabridge_compat.protocol import PREFIX, Json, ProtocolError, at, is_modern, rpc
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Request:
     def progress(self, done: int, total: int, message: str) -> None:
         if (token := self.meta.get("progressToken")) is not None and self.task is None:
             params = {"progressToken": token, "progress": done, "total": total}
-            words = {"message": message} if self.revision >= "2025-03-26" else {}
+            words = {"message": message} if self.revision >= first.PROGRESS_MESSAGES else {}
             self.send(rpc(method="notifications/progress", params=params | words))
 
     def log(self, level: str, data: str) -> None:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+from erabridge_adapters.revisions import BY_NAME
 from erabridge_compat.mock import features
 from erabridge_compat.mock.faults import FAULTS, Moment
 from erabridge_compat.mock.request import LEVELS, InputRequiredError, Request, Send, Session
@@ -66,9 +67,8 @@ class MockServer:
         except (ValueError, RecursionError):
             refusal = rpc(error=self.mistake(-32700, "the message is not JSON").error)
             return await self._break(Moment(None, refusal, session, send))
-        if not (
-            isinstance(value, list) and value and self.revision == "2025-03-26" and "no-batches" not in self.faults
-        ):
+        takes_batches = BY_NAME[self.revision].batches and "no-batches" not in self.faults
+        if not (takes_batches and isinstance(value, list) and value):
             return await self._receive(value, session, send, headers)
         replies = await asyncio.gather(*(self._receive(entry, session, send, headers) for entry in value))
         return [reply for reply in replies if reply is not None] or None
@@ -98,6 +98,8 @@ class MockServer:
             return rpc(id=id, result=await self._run(request))
         except ProtocolError as error:
             return rpc(id=id, error=error.error)
+        except (TypeError, AttributeError):
+            return rpc(id=id, error=self.mistake(-32602, "a member of the message has the wrong type").error)
         except asyncio.CancelledError:
             self.record("cancelled", message)
             return None

@@ -1,4 +1,4 @@
-"""The mock server's tasks: 2025-11-25's experimental ones, or the modern extension."""
+"""The mock server's tasks: the experimental ones, or the modern extension."""
 
 import asyncio
 import secrets

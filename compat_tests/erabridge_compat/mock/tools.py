@@ -5,9 +5,11 @@ import json
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
-from erabridge_compat.protocol import Json, ProtocolError
+from erabridge_compat import first
+from erabridge_compat.protocol import Json, ProtocolError, has_experimental_tasks
 
 if TYPE_CHECKING:
     from erabridge_compat.mock.request import Request
@@ -26,13 +28,23 @@ class Tool:
     task: str | None = None
     extra: Json = field(default_factory=dict)
 
+    def check(self, arguments: Json) -> None:
+        """Raises TypeError."""
+        signature(self.run).bind(None, **arguments)
+        for name, value in arguments.items():
+            hint = self.run.__annotations__.get(name)
+            if hint in _TYPES and type(value) is not hint and (hint, type(value)) != (float, int):
+                raise TypeError(f"{name} must be of type {_TYPES[hint]}")
+
     def describe(self, revision: str) -> Json:
         hints = {name: hint for name, hint in self.run.__annotations__.items() if hint in _TYPES}
         schema = {"type": "object", "properties": {name: {"type": _TYPES[hint]} for name, hint in hints.items()}}
         tool: Json = {"name": self.run.__name__, "description": self.run.__doc__, "inputSchema": schema}
-        if revision >= "2025-06-18":
+        if revision >= first.TITLES:
             tool |= {"title": self.run.__name__.replace("_", " ").capitalize(), **self.extra}
-        return tool | ({"execution": {"taskSupport": self.task}} if self.task and revision == "2025-11-25" else {})
+        return tool | (
+            {"execution": {"taskSupport": self.task}} if self.task and has_experimental_tasks(revision) else {}
+        )
 
 
 TOOLS: dict[str, Tool] = {}
@@ -87,27 +99,30 @@ async def media(request: "Request") -> Json:
         {"type": "image", "data": PIXEL, "mimeType": "image/gif"},
         {"type": "resource", "resource": {"uri": NOTE, "text": "a note"}},
     ]
-    if request.revision >= "2025-03-26":
+    if request.revision >= first.AUDIO:
         blocks.append({"type": "audio", "data": SILENCE, "mimeType": "audio/wav"})
-    if request.revision >= "2025-06-18":
+    if request.revision >= first.RESOURCE_LINKS:
         blocks.append({"type": "resource_link", "uri": "mock://items/7", "name": "seventh"})
     return {"content": blocks}
 
 
-@tool("2025-06-18", outputSchema={"type": "object", "properties": {"degrees": {"type": "number"}}})
+@tool(first.STRUCTURED_OUTPUT, outputSchema={"type": "object", "properties": {"degrees": {"type": "number"}}})
 async def weather(request: "Request") -> Json:
     """Returns structured content."""
     return {**said("mild"), "structuredContent": {"degrees": 21.5}}
 
 
-@tool("2026-07-28", outputSchema={"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}})
+@tool(
+    first.ANY_OUTPUT_TYPE,
+    outputSchema={"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}},
+)
 async def primes(request: "Request") -> Json:
     """Returns structured content that is no object."""
     return {**said([2, 3, 5]), "structuredContent": [2, 3, 5]}
 
 
 @tool(
-    "2025-06-18",
+    first.TITLES,  # Only from there on is a tool described with its extras.
     inputSchema={"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}},
 )
 async def regional(request: "Request", region: str = "") -> Json:
@@ -153,14 +168,14 @@ async def ask(
     return said(answers)
 
 
-@tool("2025-06-18")
+@tool(first.ELICITATION)
 async def delete(request: "Request") -> Json:
     """Asks for approval first."""
     [answer] = await request.ask([question("form", "Really delete?")])
     return said("deleted") if answer.get("action") == "accept" else {**said("kept"), "isError": True}
 
 
-@tool("2025-11-25")
+@tool(first.URL_ELICITATION)
 async def sign_in(request: "Request", confirms: bool = True) -> Json:
     """Wants a page opened first."""
     await request.require_page(question("url", "Sign in"), confirms)
@@ -190,7 +205,7 @@ async def change_lists(request: "Request") -> Json:
     return said("changed")
 
 
-@tool("2025-11-25", task="required")
+@tool(first.TASKS, task="required")
 async def job(
     request: "Request", seconds: float = 0.05, kinds: str = "", code: int = 0, is_error: bool = False
 ) -> Json:

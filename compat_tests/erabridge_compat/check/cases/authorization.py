@@ -2,16 +2,19 @@ import asyncio
 import re
 from urllib.parse import urlsplit
 
-from erabridge_compat.check.case import HTTP_PAGE, MODERN, TASKS_PAGE, Bench, case, gist, require, skip
+from erabridge_adapters.revisions import MODERN
+from erabridge_compat import first
+from erabridge_compat.check.bench import ABSENT_TOOL, Bench
+from erabridge_compat.check.case import HTTP_PAGE, TASKS_PAGE, case
 from erabridge_compat.check.cases.statelessness import first_handle
+from erabridge_compat.check.verdicts import gist, require, skip
 from erabridge_compat.client import Client
 from erabridge_compat.protocol import Json, ProtocolError, at
 from erabridge_compat.subject import decline, questions_for
 from erabridge_compat.wires import Delivery, HttpWire
 
 _PAGE = "basic/authorization"
-_SECURITY = "https://modelcontextprotocol.io/docs/2025-11-25/tutorials/security/security_best_practices"
-_SINCE = "2025-03-26"
+_SECURITY = f"https://modelcontextprotocol.io/docs/{first.SECURITY_GUIDE}/tutorials/security/security_best_practices"
 
 
 async def _knock(bench: Bench, value: str) -> Delivery:
@@ -19,8 +22,7 @@ async def _knock(bench: Bench, value: str) -> Delivery:
     names = [name for name in bench.subject.headers if name.lower() == "authorization"]
     if not names:
         skip("no Authorization was given with --header")  # Other schemes are the server's own affair.
-    absent = {"name": "erabridge-check-no-such-tool", "arguments": {}}
-    for message in (bench.client.message(bench.harmless), bench.client.message("tools/call", absent)):
+    for message in (bench.client.message(bench.harmless), bench.client.message("tools/call", ABSENT_TOOL)):
         delivery = await bench.client.send(message, dict.fromkeys(names, value))
         if delivery.status in (401, 403):
             break
@@ -32,7 +34,7 @@ async def _challenge(bench: Bench) -> Delivery:
     return delivery if delivery.status in (401, 403) else skip("the server asks for no credential")
 
 
-@case("MUST", _PAGE, "Answer 401, with WWW-Authenticate: Bearer.", since=_SINCE, transport="http")
+@case("MUST", _PAGE, "Answer 401, with WWW-Authenticate: Bearer.", since=first.AUTHORIZATION, transport="http")
 async def challenge(bench: Bench) -> None:
     """A request without a credential gets status 401 and a challenge."""
     delivery = await _challenge(bench)
@@ -45,7 +47,7 @@ async def challenge(bench: Bench) -> None:
     "SHOULD",
     _PAGE,
     "Publish RFC 9728 metadata, and name it in the challenge's resource_metadata.",
-    since="2025-06-18",
+    since=first.RESOURCE_METADATA,
     transport="http",
 )
 async def resource_metadata(bench: Bench) -> None:
@@ -73,7 +75,7 @@ async def resource_metadata(bench: Bench) -> None:
     "MUST",
     _PAGE,
     "Verify each token, and answer 401 if it is not valid for this server.",
-    since=_SINCE,
+    since=first.AUTHORIZATION,
     transport="http",
 )
 async def invalid_token(bench: Bench) -> None:
@@ -87,7 +89,10 @@ async def invalid_token(bench: Bench) -> None:
 async def origin(bench: Bench) -> None:
     """A request from a foreign web page is refused."""
     status = (await bench.client.send(bench.client.message(bench.harmless), {"Origin": "https://evil.example"})).status
-    require(status == 403 or (bench.revision < "2025-11-25" and 400 <= (status or 0) < 500), f"the status is {status}")
+    require(
+        status == 403 or (bench.revision < first.STATUS_FOR_ORIGIN and 400 <= (status or 0) < 500),
+        f"the status is {status}",
+    )
 
 
 @case("MUST", "server/tools#security-considerations", "Check the caller's rights on the call, not only in the list.")
@@ -116,7 +121,7 @@ async def denied_resources(bench: Bench) -> None:
     "SHOULD",
     "server/tools#user-interaction-model",
     "Ask by elicitation first, and stop unless the action is accept.",
-    since="2025-06-18",
+    since=first.ELICITATION,
 )
 async def approval_gates(bench: Bench) -> None:
     """A tool that needs approval asks for it, and does not succeed once it is declined."""
@@ -158,7 +163,7 @@ async def _refuses_the_second_caller(bench: Bench, client: Client, method: str, 
     "SHOULD",
     f"{_SECURITY}#session-hijacking | basic/patterns/mrtr",
     "Bind sessions and requestState to the caller.",
-    since=_SINCE,
+    since=first.AUTHORIZATION,
     transport="http",
 )
 async def credentials_kept_apart(bench: Bench) -> None:
@@ -173,7 +178,7 @@ async def credentials_kept_apart(bench: Bench) -> None:
     await _refuses_the_second_caller(bench, client, method, params)
 
 
-@case("MUST", TASKS_PAGE, "Check the caller on each request about a task.", since=MODERN, transport="http")
+@case("MUST", TASKS_PAGE, "Check the caller on each request about a task.", among=MODERN, transport="http")
 async def tasks_kept_apart(bench: Bench) -> None:
     """One caller's task cannot be read with another's credential."""
     client = await _first_caller(bench)

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -5,29 +7,23 @@ from typing import Any
 
 import jsonschema_rs
 
+from erabridge_adapters.revisions import BY_NAME, LEGACY, MODERN
 from erabridge_adapters.tools import Catalog
-from erabridge_compat.check.case import (
-    HTTP_PAGE,
-    JSON_RPC,
-    LAST_LEGACY,
-    MODERN,
-    Bench,
-    case,
-    expect_code,
-    gist,
-    require,
-    skip,
-)
-from erabridge_compat.client import Client, result_of
-from erabridge_compat.protocol import PREFIX, ProtocolError, at, rpc
-from erabridge_compat.subject import LISTS, offers
+from erabridge_compat import first
+from erabridge_compat.check.bench import REPLY_WAIT, Bench
+from erabridge_compat.check.case import HTTP_PAGE, JSON_RPC, case
+from erabridge_compat.check.verdicts import expect_code, gist, require, skip
+from erabridge_compat.client import Client
+from erabridge_compat.protocol import PREFIX, Json, ProtocolError, at, rpc
+from erabridge_compat.subject import LISTS, declared_kinds, offers
 
+_BATCHING = [name for name, revision in BY_NAME.items() if revision.batches]
 _LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _META_KEY = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*/)?(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.ASCII)
 _DIALECT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
 
 
-@case("MUST", "server/discover", "Answer server/discover with supportedVersions and capabilities.", since=MODERN)
+@case("MUST", "server/discover", "Answer server/discover with supportedVersions and capabilities.", among=MODERN)
 async def discover(bench: Bench) -> None:
     """server/discover names the revisions and the capabilities."""
     reply = await bench.client.start("server/discover")
@@ -38,7 +34,7 @@ async def discover(bench: Bench) -> None:
     require(isinstance(at(reply, "result", "capabilities"), dict), "the result has no capabilities")
 
 
-@case("MUST", "basic/utilities/ping", "Answer ping with an empty result.", until=LAST_LEGACY)
+@case("MUST", "basic/utilities/ping", "Answer ping with an empty result.", among=LEGACY)
 async def ping(bench: Bench) -> None:
     """ping gets an empty result."""
     reply, _ = await bench.probe("ping")
@@ -93,24 +89,31 @@ async def null_id(bench: Bench) -> None:
     require(reply is None or "result" not in reply, "it was served")
 
 
-@case("MUST", "basic#batching", "Accept an array of requests, and answer each.", since="2025-03-26", until="2025-03-26")
+@case("MUST", "basic#batching", "Accept an array of requests, and answer each.", among=_BATCHING)
 async def batches(bench: Bench) -> None:
     """A batch of requests is answered."""
     reply, _ = await bench.provoke([bench.client.message("ping", id=f"batch {n}") for n in range(2)])
     require(at(reply, "result") is not None, f"it got {gist(reply)}")
 
+    def has_both() -> bool:
+        return {"batch 0", "batch 1"} <= {str(each.get("id")) for each in bench.client.received}
 
-@case("MUST", "basic#_meta", "Check _meta on every request, and answer -32602 with status 400.", since=MODERN)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(bench.client.wait_until(has_both), REPLY_WAIT)
+    require(has_both(), "only one of two requests was answered")
+
+
+@case("MUST", "basic#_meta", "Check _meta on every request, and answer -32602 with status 400.", among=MODERN)
 async def missing_metadata(bench: Bench) -> None:
     """A request without the client's capabilities gets error -32602, whatever came before it."""
     message = bench.client.message(bench.harmless, id="no capabilities")
     del message["params"]["_meta"][PREFIX + "clientCapabilities"]
-    reply, delivery = await bench.provoke(message)
+    reply, delivery = await bench.provoke(message, patience=REPLY_WAIT)
     expect_code(reply, -32602)
     require(delivery.status in (None, 400), f"the status is {delivery.status}, not 400")
 
 
-@case("MUST", "basic/versioning", "Answer -32022, with data.supported and data.requested.", since=MODERN)
+@case("MUST", "basic/versioning", "Answer -32022, with data.supported and data.requested.", among=MODERN)
 async def unsupported_version(bench: Bench) -> None:
     """A request in an unknown revision gets error -32022, which lists the supported ones."""
     reply, _ = await bench.probe(bench.harmless, {"_meta": {PREFIX + "protocolVersion": "2099-01-01"}})
@@ -118,10 +121,10 @@ async def unsupported_version(bench: Bench) -> None:
     require(bench.revision in (at(reply, "error", "data", "supported") or ()), "data.supported lacks this revision")
 
 
-@case("MUST", "basic/lifecycle#version-negotiation", "Answer with a revision that you support.", until=LAST_LEGACY)
+@case("MUST", "basic/lifecycle#version-negotiation", "Answer with a revision that you support.", among=LEGACY)
 async def version_negotiation(bench: Bench) -> None:
     """initialize with an unknown revision is answered with a supported one."""
-    if bench.revision != next(name for name in bench.subject.greetings if name <= LAST_LEGACY):
+    if bench.revision != next(name for name in bench.subject.greetings if name in LEGACY):
         skip("the same for each legacy revision, so only the newest is tried")
     await bench.make_room()
     try:
@@ -136,7 +139,7 @@ async def version_negotiation(bench: Bench) -> None:
     "MUST",
     "basic/transports/streamable-http#server-validation",
     "Compare Mcp-Method and Mcp-Name with the body.",
-    since=MODERN,
+    among=MODERN,
     transport="http",
 )
 async def header_mismatch(bench: Bench) -> None:
@@ -149,28 +152,29 @@ async def header_mismatch(bench: Bench) -> None:
 @case("MUST", "basic/lifecycle | server/discover", "Implement the list, or stop declaring the capability.")
 async def declared_lists(bench: Bench) -> None:
     """Each list that the capabilities declare can be fetched."""
-    kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
-    for kind in kinds or skip("the server declares no list"):
+    for kind in declared_kinds(bench.greeting) or skip("the server declares no list"):
         reply = await bench.client.start(LISTS[kind][0])
         require(isinstance(at(reply, "result", kind), list), f"{LISTS[kind][0]} got {gist(reply)} without {kind}")
 
 
-def _cacheable(bench: Bench) -> list[str]:
-    return sorted({bench.harmless, *(["tools/list"] if offers(bench.greeting, "tools") else [])})
+async def _cacheable_results(bench: Bench) -> dict[str, Json]:
+    """By method. A list that cannot be fetched is another case's finding."""
+    methods = dict.fromkeys([bench.harmless, *(LISTS[kind][0] for kind in declared_kinds(bench.greeting))])
+    results = {method: at(await bench.client.start(method), "result") for method in methods}
+    return {method: result for method, result in results.items() if result is not None} or skip("no list was given")
 
 
-@case("MUST", "basic#resulttype", 'Add "resultType": "complete" to every plain result.', since=MODERN)
+@case("MUST", "basic#resulttype", 'Add "resultType": "complete" to every plain result.', among=MODERN)
 async def result_type(bench: Bench) -> None:
     """Every result has a resultType."""
-    for method in _cacheable(bench):
-        require(result_of(await bench.client.start(method)).get("resultType") == "complete", f"{method} has none")
+    for method, result in (await _cacheable_results(bench)).items():
+        require(result.get("resultType") == "complete", f"{method} has none")
 
 
-@case("MUST", "server/utilities/caching", "Add ttlMs and cacheScope to discovery, lists and reads.", since=MODERN)
+@case("MUST", "server/utilities/caching", "Add ttlMs and cacheScope to discovery, lists and reads.", among=MODERN)
 async def cache_hints(bench: Bench) -> None:
     """A list says how long and for whom it may be cached."""
-    for method in _cacheable(bench):
-        result = result_of(await bench.client.start(method))
+    for method, result in (await _cacheable_results(bench)).items():
         has_ttl = isinstance(ttl := result.get("ttlMs"), int | float) and ttl >= 0
         require(has_ttl and result.get("cacheScope") in ("public", "private"), f"{method} lacks ttlMs or cacheScope")
 
@@ -181,13 +185,13 @@ async def _missing_resource(bench: Bench, code: int) -> None:
     expect_code((await bench.probe("resources/read", {"uri": "erabridge-check://no/such/resource"}))[0], code)
 
 
-@case("MUST", "server/resources#error-handling", "Answer -32602 in place of -32002.", since=MODERN)
+@case("MUST", "server/resources#error-handling", "Answer -32602 in place of -32002.", among=MODERN)
 async def missing_resource(bench: Bench) -> None:
     """A resource that does not exist gets error -32602."""
     await _missing_resource(bench, -32602)
 
 
-@case("SHOULD", "server/resources#error-handling", "Answer -32002 in the legacy revisions.", until=LAST_LEGACY)
+@case("SHOULD", "server/resources#error-handling", "Answer -32002 in the legacy revisions.", among=LEGACY)
 async def missing_resource_legacy(bench: Bench) -> None:
     """A resource that does not exist gets error -32002."""
     await _missing_resource(bench, -32002)
@@ -214,7 +218,7 @@ async def undeclared_capability(bench: Bench) -> None:
     "SHOULD",
     "server/tools#tool-names",
     "Use up to 128 letters, digits, dots, hyphens and underscores.",
-    since=LAST_LEGACY,
+    since=first.TOOL_NAME_RULES,
 )
 async def tool_names(bench: Bench) -> None:
     """Tool names are plain and unique."""
@@ -234,7 +238,10 @@ async def input_schema_type(bench: Bench) -> None:
 
 
 @case(
-    "MUST", "basic#json-schema-usage", "Write JSON Schema 2020-12, or name your dialect in $schema.", since=LAST_LEGACY
+    "MUST",
+    "basic#json-schema-usage",
+    "Write JSON Schema 2020-12, or name your dialect in $schema.",
+    since=first.SCHEMA_RULES,
 )
 async def schema_dialect(bench: Bench) -> None:
     """Each schema is valid in the dialect that it names, or else in 2020-12."""
@@ -250,7 +257,7 @@ async def schema_dialect(bench: Bench) -> None:
             require(False, f"{name} is invalid: {str(error).splitlines()[0]}", schema)
 
 
-@case("MUST", HTTP_PAGE, "Put each x-mcp-header, once, on a string, integer or boolean property.", since=MODERN)
+@case("MUST", HTTP_PAGE, "Put each x-mcp-header, once, on a string, integer or boolean property.", among=MODERN)
 async def header_annotations(bench: Bench) -> None:
     """x-mcp-header annotations are valid, since clients must hide a tool whose annotation is not."""
     (catalog := Catalog()).learn({"tools": (tools := await bench.listed("tools"))})
@@ -267,7 +274,7 @@ def _meta_keys(value: Any) -> Iterator[str]:
         yield from _meta_keys(inner)
 
 
-@case("MUST", "basic#_meta", "Name keys like com.example/name.", since="2025-06-18")
+@case("MUST", "basic#_meta", "Name keys like com.example/name.", since=first.META_RULES)
 async def meta_key_names(bench: Bench) -> None:
     """Keys in _meta have the prescribed form."""
     for key in _meta_keys([each for client in bench.clients for each in client.received]):

@@ -1,4 +1,8 @@
-from erabridge_compat.check.case import LAST_LEGACY, MODERN, TASKS_PAGE, Bench, case, expect_code, gist, require, skip
+from erabridge_adapters.revisions import MODERN
+from erabridge_compat import first
+from erabridge_compat.check.bench import Bench
+from erabridge_compat.check.case import TASKS_PAGE, case
+from erabridge_compat.check.verdicts import expect_code, gist, require, skip
 from erabridge_compat.protocol import PREFIX, TASKS, Json, at
 
 _NEGOTIATION = "basic/versioning#extension-negotiation"
@@ -9,7 +13,7 @@ def _declaring(extensions: Json) -> Json:
     return {"_meta": {PREFIX + "clientCapabilities": {"extensions": extensions}}}
 
 
-@case("MUST", _NEGOTIATION, "Name extensions like com.example/name, each with an object.", since=MODERN)
+@case("MUST", _NEGOTIATION, "Name extensions like com.example/name, each with an object.", among=MODERN)
 async def extension_names(bench: Bench) -> None:
     """Each extension that is offered has a prefixed name and an object of settings."""
     offered = at(bench.greeting, "capabilities", "extensions") or skip("the server offers no extension")
@@ -17,14 +21,14 @@ async def extension_names(bench: Bench) -> None:
         require("/" in str(name) and isinstance(at(offered, name), dict), f"{name!r} does not", bench.greeting)
 
 
-@case("SHOULD", _NEGOTIATION, "Ignore extensions and settings that you do not know.", since=MODERN)
+@case("SHOULD", _NEGOTIATION, "Ignore extensions and settings that you do not know.", among=MODERN)
 async def extension_mismatch(bench: Bench) -> None:
     """A client's unknown extension, or unknown setting, does not break the core protocol."""
     reply, _ = await bench.probe(bench.harmless, _declaring({"com.example/unknown": {"a": 1}, TASKS: {"unknown": 1}}))
     require(at(reply, "result") is not None, f"it got {gist(reply)}")
 
 
-@case("MUST", TASKS_PAGE, "Answer -32021, naming the extension in data.requiredCapabilities.", since=MODERN)
+@case("MUST", TASKS_PAGE, "Answer -32021, naming the extension in data.requiredCapabilities.", among=MODERN)
 async def extension_absent(bench: Bench) -> None:
     """A client that did not declare tasks cannot use their methods."""
     if not bench.has_tasks:
@@ -36,7 +40,7 @@ async def extension_absent(bench: Bench) -> None:
     "MUST",
     f"basic/utilities/tasks#error-handling | {TASKS_PAGE}",
     "Implement tasks/get, with -32602 for an unknown id.",
-    since=LAST_LEGACY,
+    since=first.TASKS,
 )
 async def extension_enabled(bench: Bench) -> None:
     """A server that offers tasks has tasks/get, and answers -32602 for an unknown task."""
@@ -48,7 +52,7 @@ async def extension_enabled(bench: Bench) -> None:
     )
 
 
-@case("MUST", TASKS_PAGE, "Finish the call in place, or answer -32021.", since=MODERN)
+@case("MUST", TASKS_PAGE, "Finish the call in place, or answer -32021.", among=MODERN)
 async def extension_fallback(bench: Bench) -> None:
     """A client without extensions gets only the core protocol's result types."""
     for call in await bench.plain_calls():

@@ -5,10 +5,13 @@ from itertools import pairwise
 
 import jsonschema_rs
 
-from erabridge_compat.check.case import Bench, case, gist, require, skip
+from erabridge_compat import first
+from erabridge_compat.check.bench import Bench
+from erabridge_compat.check.case import case
 from erabridge_compat.check.cases.schema_safety import is_bounded
+from erabridge_compat.check.verdicts import gist, require, skip
 from erabridge_compat.protocol import Json, at, rpc
-from erabridge_compat.subject import LISTS, offers
+from erabridge_compat.subject import LISTS, declared_kinds
 from erabridge_compat.wires import StdioWire
 
 _PROMPT = 2.0
@@ -45,14 +48,13 @@ async def cancellation(bench: Bench) -> None:
     running = client.start("tools/call", calls[0].params) if calls else client.start(bench.harmless)
     await asyncio.wait([running.reply], timeout=0.1)
     await client.cancel(running)
-    await bench.provoke(rpc(method="notifications/cancelled", params={"requestId": "never sent"}))
+    await bench.provoke(rpc(method="notifications/cancelled", params={"requestId": "never sent"}), patience=0)
 
 
 @case("SHOULD", "server/utilities/pagination", "Give each entry on one page, and no nextCursor on the last.")
 async def pagination(bench: Bench) -> None:
     """The pages of a list add up to the list, and end."""
-    kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
-    for kind in kinds or skip("the server declares no list"):
+    for kind in declared_kinds(bench.greeting) or skip("the server declares no list"):
         seen = set[str]()
         for entry in await bench.listed(kind):
             require(
@@ -80,44 +82,47 @@ async def progress(bench: Bench) -> None:
 
 
 @case(
-    "MUST", "server/tools#output-schema", "Return structuredContent that matches the outputSchema.", since="2025-06-18"
+    "MUST",
+    "server/tools#output-schema",
+    "Return structuredContent that matches the outputSchema.",
+    since=first.STRUCTURED_OUTPUT,
 )
 async def structured_results(bench: Bench) -> None:
     """A tool with an outputSchema returns structured content that matches it."""
     calls = await bench.plain_calls()
     schemas = {str(at(tool, "name")): at(tool, "outputSchema") for tool in await bench.listed("tools")}
-    results = {call.request["params"]["name"]: at(call.reply.result(), "result") or {} for call in calls}
-    judged = [
-        name
-        for name, result in results.items()
-        if schemas.get(name) and "content" in result and not result.get("isError")
-    ]
-    for name in judged or skip("no named call has an outputSchema"):
-        if not is_bounded(schemas[name]):
-            skip(f"the outputSchema of {name!r} may take too long to apply")
-        try:
-            validator = jsonschema_rs.validator_for(schemas[name], offline=True)
-        except (jsonschema_rs.ReferencingError, ValueError):
-            skip(f"the outputSchema of {name!r} cannot be used")
-        require(
-            "structuredContent" in results[name] and validator.is_valid(results[name]["structuredContent"]),
-            f"that of {name!r} does not",
-            results[name],
-        )
+    results = [(call.request["params"]["name"], at(call.reply.result(), "result") or {}) for call in calls]
+    judged = [each for each in results if schemas.get(each[0]) and "content" in each[1] and not each[1].get("isError")]
+    unusable = []
+    for name, result in judged or skip("no named call has an outputSchema"):
+        if (validator := _validator(schemas[name])) is None:
+            unusable.append(name)
+        else:
+            is_valid = "structuredContent" in result and validator.is_valid(result["structuredContent"])
+            require(is_valid, f"that of {name!r} does not", result)
+    if unusable:
+        skip(f"the outputSchema of {unusable[0]!r} cannot be used, or may take too long to apply")
+
+
+def _validator(schema: Json) -> jsonschema_rs.Validator | None:
+    try:
+        return jsonschema_rs.validator_for(schema, offline=True) if is_bounded(schema) else None
+    except (jsonschema_rs.ReferencingError, ValueError):
+        return None
 
 
 @case("SHOULD", "server/tools#error-handling", "Answer -32602 for a tool that you do not have.")
 async def unknown_tool(bench: Bench) -> None:
     """A call to an unknown tool fails, as an error or as a result with isError."""
     await bench.listed("tools")
-    reply, _ = await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
+    reply = await bench.call_absent_tool()
     require(at(reply, "error") or at(reply, "result", "isError"), f"it got {gist(reply)}")
 
 
 @case("MUST", "basic", "Give each error an integer code and a message.")
 async def structured_errors(bench: Bench) -> None:
     """Every error has an integer code and a message."""
-    await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
+    await bench.call_absent_tool()
     errors = [each for each in _errors(bench) if "error" in each and "jsonrpc" in each]
     for each in errors or skip("the server sent no error"):
         require(
@@ -130,7 +135,7 @@ async def structured_errors(bench: Bench) -> None:
 @case("SHOULD", "server/tools#security-considerations", "Log the details, and send the client only what it can act on.")
 async def no_leaks(bench: Bench) -> None:
     """No error holds a stack trace or a credential."""
-    await bench.probe("tools/call", {"name": "erabridge-check-no-such-tool", "arguments": {}})
+    await bench.call_absent_tool()
     for error in _errors(bench) or skip("the server sent no error"):
         text = json.dumps(error)
         require(not _STACK_TRACE.search(text), "an error holds a stack trace", error)

@@ -4,11 +4,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from erabridge_adapters import codec, schemas
-from erabridge_compat.check.case import LAST_LEGACY, MODERN, SPECIFICATION, Bench, case, require
+from erabridge_compat import first
+from erabridge_compat.check.bench import Bench
+from erabridge_compat.check.case import SPECIFICATION, case
+from erabridge_compat.check.verdicts import require
 from erabridge_compat.protocol import Json, at
 
-_REFERENCES = f"{SPECIFICATION}/{MODERN}/basic#ref-resolution"
-_BOUNDS = f"{SPECIFICATION}/{MODERN}/basic#composition-keyword-resource-use"
+_REFERENCES = f"{SPECIFICATION}/{first.SCHEMA_BOUNDS}/basic#ref-resolution"
+_BOUNDS = f"{SPECIFICATION}/{first.SCHEMA_BOUNDS}/basic#composition-keyword-resource-use"
 _DEEPEST, _MOST_SUBSCHEMAS, _MOST_STEPS = 64, 10_000, 100_000
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
@@ -54,7 +57,9 @@ def _steps_for_one_value(schema: Json) -> float:
 
 
 def is_bounded(schema: Json) -> bool:
-    return _steps_for_one_value(schema) <= _MOST_STEPS
+    # Without references, each subschema is tried at most once, and each takes more than one character.
+    is_plain = len(text := json.dumps(schema)) <= _MOST_STEPS and '"$ref"' not in text
+    return is_plain or _steps_for_one_value(schema) <= _MOST_STEPS
 
 
 @case("SHOULD", _REFERENCES, "Copy what is referred to into $defs: clients must not fetch it.")
@@ -69,12 +74,12 @@ async def external_references(bench: Bench) -> None:
             require(is_own or has_base, f"{name} refers to {reference}", schema)
 
 
-@case("MUST", "basic#json-schema-usage", "Include the definition that the $ref points to.", since=LAST_LEGACY)
+@case("MUST", "basic#json-schema-usage", "Include the definition that the $ref points to.", since=first.SCHEMA_RULES)
 async def local_references(bench: Bench) -> None:
     """Each reference within a schema resolves."""
     for name, schema in await bench.schemas():
-        if '"$ref"' not in (text := json.dumps(schema)) or '"$id"' in text:
-            continue  # Under an $id, a pointer has another base.
+        if '"$ref"' not in (text := json.dumps(schema)) or text.count('"$id"') > (at(schema, "$id") is not None):
+            continue  # Under an inner $id, a pointer has another base.
         for reference in filter(_is_pointer, _subschemas(schema).values()):
             target = schema
             for step in _path_of(reference or ""):

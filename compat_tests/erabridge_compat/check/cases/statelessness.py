@@ -1,9 +1,13 @@
 import asyncio
 
-from erabridge_compat.check.case import HTTP_PAGE, LAST_LEGACY, MODERN, Bench, case, gist, require, skip
+from erabridge_adapters.revisions import LEGACY, MODERN
+from erabridge_compat import first
+from erabridge_compat.check.bench import Bench
+from erabridge_compat.check.case import HTTP_PAGE, case
+from erabridge_compat.check.verdicts import gist, require, skip
 from erabridge_compat.client import Client, result_of
 from erabridge_compat.protocol import PREFIX, Json, at
-from erabridge_compat.subject import LISTS, entries_of, offers, questions_for
+from erabridge_compat.subject import LISTS, declared_kinds, entries_of, questions_for
 from erabridge_compat.wires import HttpWire
 
 
@@ -26,15 +30,14 @@ async def first_handle(bench: Bench, client: Client, *, only_tasks: bool = False
 @case("MUST", "basic", "Keep each request's state apart from the others that are running.")
 async def interleaved_requests(bench: Bench) -> None:
     """Requests that overlap each get their own reply."""
-    kinds = [kind for kind in ("tools", "prompts", "resources") if offers(bench.greeting, kind)]
-    methods = [bench.harmless, *(LISTS[kind][0] for kind in kinds)]
+    methods = [bench.harmless, *(LISTS[kind][0] for kind in declared_kinds(bench.greeting))]
     alone = {method: at(await bench.client.start(method), "result") or {} for method in methods}
     for method, reply in zip(methods * 3, await asyncio.gather(*map(bench.client.start, methods * 3)), strict=True):
         is_alike = (at(reply, "result") or {}).keys() - {"_meta"} == alone[method].keys() - {"_meta"}
         require(is_alike, f"{method} got another reply than it gets alone")
 
 
-@case("MUST", "basic#statelessness", "Serve any request first: there is no handshake to wait for.", since=MODERN)
+@case("MUST", "basic#statelessness", "Serve any request first: there is no handshake to wait for.", among=MODERN)
 async def reconnection(bench: Bench) -> None:
     """A new connection needs no earlier request, and sees the same tools."""
     listed = sorted(str(at(tool, "name")) for tool in await bench.listed("tools"))
@@ -42,7 +45,7 @@ async def reconnection(bench: Bench) -> None:
     require(await _tool_names(await bench.another()) == listed, "the tools differ")
 
 
-@case("MUST", "basic#statelessness", "Read the capabilities from each request, and keep none.", since=MODERN)
+@case("MUST", "basic#statelessness", "Read the capabilities from each request, and keep none.", among=MODERN)
 async def process_reuse(bench: Bench) -> None:
     """What one request declared does not carry over to the next."""
     await bench.listed("tools")
@@ -55,7 +58,7 @@ async def process_reuse(bench: Bench) -> None:
     "SHOULD",
     "basic#statelessness",
     "Put the state in the handle, or in a store that all connections share.",
-    since=MODERN,
+    among=MODERN,
 )
 async def handle_recovery(bench: Bench) -> None:
     """A requestState or a task id also works on another connection."""
@@ -69,8 +72,8 @@ async def handle_recovery(bench: Bench) -> None:
     "MUST",
     HTTP_PAGE,
     "Answer 404, which tells the client to start a new session.",
-    since="2025-03-26",
-    until=LAST_LEGACY,
+    since=first.STREAMABLE_HTTP,
+    among=LEGACY,
     transport="http",
 )
 async def ended_session(bench: Bench) -> None:
