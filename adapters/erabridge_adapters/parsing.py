@@ -1,6 +1,8 @@
 """Bytes to messages: strict with clients, who can be told what is wrong, and forgiving with servers, who cannot."""
 
+import codecs
 import re
+from collections import deque
 from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
@@ -18,6 +20,7 @@ from erabridge_adapters.messages import (
 )
 
 _decode = msgspec.json.Decoder(Message).decode
+_PIECE = 1 << 16
 _STRING_OR_BRACE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[{}]', re.DOTALL)
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
@@ -32,6 +35,8 @@ _LEADING_REPLY = re.compile(rb'\s*\{\s*(?:%b\s*,\s*)?"(?:result|error)"' % _VERS
 
 def parse(data: bytes) -> Message | list[Message | RpcError]:
     """Read a client's message or batch. Raises RpcError; in a batch, the error takes the bad entry's place."""
+    if not _is_utf_8(data):
+        raise RpcError(PARSE_ERROR, "The message is not UTF-8", id=sniff_id(data, reply=False))
     if (message := _parse_plain(data)) is not None:
         return message
     value = _decode_slowly(data, _refuse_non_finite)
@@ -50,7 +55,7 @@ def parse(data: bytes) -> Message | list[Message | RpcError]:
 
 def parse_from_server(data: bytes) -> list[Message]:
     """Read a server's message or batch. Raises RpcError if it is neither."""
-    if (message := _parse_plain(data)) is not None:
+    if _is_utf_8(data) and (message := _parse_plain(data)) is not None:
         return [message]
     # Python's json module writes NaN, which no other reader takes. JavaScript writes null for it.
     value = _decode_slowly(data, lambda _: None)
@@ -91,6 +96,17 @@ def sniff_id(data: bytes, *, reply: bool) -> RequestId | None:
     if found is None:
         return None
     return found[1:-1].decode() if found.startswith(b'"') else int(found)
+
+
+def _is_utf_8(data: bytes) -> bool:
+    """msgspec does not check what it leaves unread. In pieces, since text may take four times the memory."""
+    try:
+        if not data.isascii():
+            pieces = (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+            deque(codecs.iterdecode(pieces, "utf-8"), maxlen=0)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _parse_plain(data: bytes) -> Message | None:

@@ -45,6 +45,12 @@ def json_of(result):
     return json.loads(text_of(result))
 
 
+def headers_of_call(tool):
+    """For a modern call whose body a test writes itself."""
+    routing = {"MCP-Protocol-Version": MODERN, "Mcp-Method": "tools/call", "Mcp-Name": tool}
+    return {"Content-Type": "application/json", **routing}
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

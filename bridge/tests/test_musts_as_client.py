@@ -1,5 +1,6 @@
 """What the specification requires of the bridge as its server's client. `requirements.toml` gives the pages."""
 
+import asyncio
 import json
 
 import pytest
@@ -9,8 +10,20 @@ from erabridge_compat.client import text_of
 from erabridge_compat.mock import features, http
 from erabridge_compat.mock.server import MockServer
 from erabridge_compat.protocol import PREFIX, TASKS, at, rpc
-from harness import ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, eventually, json_of, oblige, reaches, scripted, task_of
-from test_http_faults import site
+from harness import (
+    ALL,
+    MODERN,
+    NEWEST_LEGACY,
+    WITH_TASKS,
+    eventually,
+    headers_of_call,
+    json_of,
+    oblige,
+    reaches,
+    scripted,
+    task_of,
+)
+from test_http_faults import legacy_server, site, stream
 from test_notifications import TOOLS_CHANGED, listen
 from test_questions import asking, retry, step
 from test_requirements import CANCELLED, modern_server
@@ -194,5 +207,90 @@ async def test_a_server_that_asks_in_an_undeclared_mode_gets_32602(lab, kind):
     capabilities = {"elicitation": {}, "sampling": {}}
     client, mock = await lab.pair(NEWEST_LEGACY, NEWEST_LEGACY, "http", capabilities=capabilities, sharing="single")
     await client.start("tools/call", asking(kinds=kind))
+    [refusal] = await eventually(lambda: [each["error"] for each in mock.events("received") if "error" in each])
+    assert refusal["code"] == -32602
+
+
+async def test_a_clients_bytes_that_are_no_utf_8_never_reach_the_server(lab):
+    bodies = []
+
+    async def handler(request):
+        bodies.append(await request.read())
+        return web.Response(status=500) if b"caf" in bodies[-1] else await legacy_server(None)(request)
+
+    client = await lab.client(await lab.bridge(await site(lab, handler) + "/mcp"), MODERN)
+    body = json.dumps(client.message("tools/call", {"name": "t", "arguments": {"a": "café"}}), ensure_ascii=False)
+    await client.send(body.encode("latin-1"), headers_of_call("t"))
+    assert b"\xe9" not in b"".join(bodies)
+
+
+async def test_a_modern_server_is_sent_no_response(lab):
+    seen = []
+
+    async def handler(request):
+        seen.append(message := await request.json())
+        if message.get("method") == "tools/call":
+            events = [json.dumps(rpc(id=name, method=name)) for name in ("ping", "roots/list")]
+            done = json.dumps(rpc(id=message["id"], result={"resultType": "complete", "content": []}))
+            return await stream(request, *(f"data: {each}\n\n".encode() for each in [*events, done]))
+        offer = {"supportedVersions": [MODERN], "capabilities": {}, "tools": [], "ttlMs": 0, "cacheScope": "private"}
+        return web.json_response(rpc(id=message.get("id"), result={"resultType": "complete", **offer}))
+
+    client = await lab.client(await lab.bridge(await site(lab, handler) + "/mcp"), MODERN)
+    assert "input_required" in (await client.start("tools/call", {"name": "t"}))["error"]["message"]
+    await client.request("tools/list")
+    assert [message for message in seen if "method" not in message] == []
+
+
+async def test_a_call_that_asked_for_a_task_is_not_cancelled_by_notification(lab):
+    seen, gate = [], asyncio.Event()
+    tool = {"name": "t", "inputSchema": {"type": "object"}, "execution": {"taskSupport": "required"}}
+    moment = "2030-01-01T00:00:00Z"
+    task = {"taskId": "t", "status": "working", "createdAt": moment, "lastUpdatedAt": moment, "ttl": None}
+    capabilities = {"tools": {}, "tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
+    results = {
+        "initialize": {"protocolVersion": NEWEST_LEGACY, "capabilities": capabilities},
+        "tools/list": {"tools": [tool]},
+        "tools/call": {"task": task},
+    }
+
+    async def handler(request):
+        if request.method != "POST":
+            return web.Response(status=405)
+        seen.append(method := (message := await request.json())["method"])
+        if method == "tools/call":
+            await gate.wait()
+        return web.json_response(rpc(id=message.get("id"), result=results.get(method, task)))
+
+    client = await lab.run(await site(lab, handler) + "/mcp", MODERN, "--upstream-revision", NEWEST_LEGACY)
+    call = client.start("tools/call", {"name": "t"})
+    await eventually(lambda: "tools/call" in seen)
+    await client.cancel(call)
+    await client.request("tools/list")
+    gate.set()
+    await eventually(lambda: "tasks/cancel" in seen)
+    assert "notifications/cancelled" not in seen
+
+
+@pytest.mark.parametrize("version", ["2099-01-01", "banana"])
+async def test_a_server_that_answers_with_an_unknown_version_is_left(lab, version):
+    async def handler(request):
+        message = await request.json() if request.method == "POST" else {}
+        greeting = {"protocolVersion": version, "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
+        return web.json_response(rpc(id=message.get("id"), result={**greeting, "tools": []}))
+
+    client = await lab.client(await lab.bridge(await site(lab, handler) + "/mcp"), MODERN)
+    assert version in (await client.start("tools/list")).get("error", {}).get("message", "")
+
+
+async def test_posts_over_http_sse_name_the_agreed_version(lab):
+    url, seen = await watched_server(lab, NEWEST_LEGACY, sse=True)
+    await (await lab.client(await lab.bridge(url), MODERN)).call("echo")
+    assert seen[-1][1].get("MCP-Protocol-Version") == NEWEST_LEGACY
+
+
+async def test_an_undeclared_mode_gets_32602_under_a_modern_client_too(lab):
+    client, mock = await lab.pair(MODERN, NEWEST_LEGACY, "http", capabilities={"elicitation": {}})
+    await client.start("tools/call", asking(kinds="url"))
     [refusal] = await eventually(lambda: [each["error"] for each in mock.events("received") if "error" in each])
     assert refusal["code"] == -32602

@@ -6,15 +6,17 @@ import json
 import pytest
 from aiohttp import web
 
-from erabridge_compat.client import hello_from, text_of
+from erabridge_compat.client import hello_from, result_of, text_of
 from erabridge_compat.protocol import rpc
 from harness import (
     ALL,
+    ANSWERS_ALL,
     LOG_LEVEL,
     MODERN,
     NEWEST_LEGACY,
     SUBSCRIPTION_ID,
     WITH_TASKS,
+    headers_of_call,
     json_of,
     scripted,
     task_of,
@@ -22,6 +24,7 @@ from harness import (
 from test_http_faults import legacy_server, reply_to, site
 from test_http_front import refusal
 from test_notifications import TOOLS_CHANGED, listen
+from test_questions import asking, retry
 from test_tasks import code_of
 
 PROGRESS = "notifications/progress"
@@ -199,3 +202,52 @@ async def test_each_task_has_a_long_id_of_its_own_that_works_at_once(lab, revisi
 
     ids = await asyncio.gather(*(made_and_found() for _ in range(10)))
     assert (len({id[:24] for id in ids}), len({id[-20:] for id in ids})) == (10, 10)
+
+
+async def test_a_servers_bytes_that_are_no_utf_8_never_reach_the_client(lab):
+    client = await lab.client(await lab.bridge(scripted()), MODERN)
+    reply = '{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"caf\xe9"}]}}\n'
+    body = json.dumps(client.message("tools/call", {"name": "raw", "arguments": {"parts": [reply]}})).encode()
+    async with client.wire.request("POST", client.wire.url, headers_of_call("raw"), body) as response:
+        assert "caf\ufffd" in (await response.read()).decode()
+
+
+async def test_a_retry_without_the_extension_gets_no_task(lab):
+    client, _ = await lab.pair(MODERN, NEWEST_LEGACY, "http", capabilities=WITH_TASKS, task_after=0.5)
+    params = asking(rounds=2, after=0.35)
+    interim = result_of(await client.start("tools/call", params))
+    client.capabilities = ANSWERS_ALL
+    assert result_of(await client.start("tools/call", retry(params, interim)))["resultType"] != "task"
+
+
+@pytest.mark.parametrize("code", [-32002, -32042, -32050])
+async def test_a_refused_handshake_reaches_a_modern_client_with_a_code_of_its_revision(lab, code):
+    async def refuses(request):
+        return web.json_response(rpc(id=(await request.json())["id"], error={"code": code, "message": "No"}))
+
+    client = await lab.client(await lab.bridge(await site(lab, refuses) + "/mcp"), MODERN)
+    assert await code_of(client.request("tools/list")) in (-32602, -32603)
+
+
+async def test_only_sound_trace_context_is_copied_from_headers(lab):
+    client, _ = await lab.pair(MODERN, MODERN, "http")
+    sound = "00-0af7651916cd43dd8448eb211c80319c-00f067aa0ba902b7-01"
+    for header, expected in ((sound, sound), ("junk", None)):
+        reply = await client.start_message(client.message("com.example/reflect"), {"traceparent": header})
+        assert reply["result"]["params"]["_meta"].get("traceparent") == expected
+
+
+async def test_under_run_a_task_that_can_be_got_is_listed(lab):
+    mock = await lab.mock(MODERN, "http")
+    task = await task_of(first := await lab.run(mock, NEWEST_LEGACY), "echo")
+    await first.request("tasks/result", task)
+    second = await lab.run(mock, NEWEST_LEGACY)
+    await second.request("tasks/get", task)
+    assert task["taskId"] in [each["taskId"] for each in (await second.request("tasks/list"))["tasks"]]
+
+
+async def test_the_probes_refuse_a_foreign_origin(lab):
+    client, _ = await lab.pair(MODERN, MODERN, "http")
+    for path in ("/healthz", "/readyz"):
+        async with client.wire.request("GET", lab.url.replace("/mcp", path), {"Origin": "https://evil.example"}) as got:
+            assert got.status == 403

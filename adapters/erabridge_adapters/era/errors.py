@@ -39,6 +39,15 @@ def leave_reserved_range(error: Fields) -> None:
     error["code"] = INTERNAL_ERROR
 
 
+def make_modern(error: Fields) -> None:
+    """Give a legacy server's error a code that a modern client may be sent."""
+    code = load(error.get("code"))
+    if code == RESOURCE_NOT_FOUND:
+        error["code"] = INVALID_PARAMS
+    elif code in RESERVED:
+        leave_reserved_range(error)
+
+
 def explain(error: Fields) -> str:
     """A modern refusal in words, for a client that does not know its code."""
     code, said = load(error.get("code")), load(error.get("message"))

@@ -24,6 +24,7 @@ _NAME_FIELD = {
     "tasks/cancel": "taskId",
 }
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
 _DECIMAL = re.compile(r"(-?\d{1,30})(\.0*)?")
 
 
@@ -36,7 +37,7 @@ def standard_headers(message: Message, version: str) -> dict[str, str]:
 
 def with_trace_context(request: Message, received: Received) -> Message:
     """W3C trace context from HTTP headers goes into `_meta`, which every transport carries, unless it has its own."""
-    if request.param("_meta", TRACE_CONTEXT[0]) is None:
+    if _TRACEPARENT.fullmatch(received.get(b"traceparent", b"")) and request.param("_meta", "traceparent") is None:
         for name in TRACE_CONTEXT:
             if value := received.get(name.encode()):
                 request = request.with_meta(name, value.decode("latin-1"))

@@ -76,11 +76,7 @@ class ErrorCodes(_ClientRequests):
     and a modern server's -32020 to -32022, become -32603 with `data.originalCode`; the latter are explained."""
 
     def error_up(self, error: Fields, request: Message, context: Context) -> None:
-        code = load(error.get("code"))
-        if code == errors.RESOURCE_NOT_FOUND:
-            error["code"] = INVALID_PARAMS
-        elif code in errors.RESERVED:
-            errors.leave_reserved_range(error)
+        errors.make_modern(error)
 
     def error_down(self, error: Fields, request: Message, context: Context) -> None:
         code = load(error.get("code"))

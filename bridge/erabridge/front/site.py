@@ -92,12 +92,13 @@ class Site:
 
     async def _serve_other(self, http: Http, place: str) -> None:
         # Probes come with the address of a pod or a container as their Host, and learn nothing but this.
+        if b"origin" in http.headers or not place.endswith(("healthz", "readyz")):
+            self._guard.check(http)
         if place == "healthz":
             return await http.respond_json(200, {"status": "alive"})
         if place.endswith("readyz") and (prefix := place.removesuffix("readyz")) in ("", *self.servers):
             is_ready = await self._is_ready(prefix)
             return await http.respond_json(200 if is_ready else 503, {"status": "ready" if is_ready else "not ready"})
-        self._guard.check(http)
         if http.scope["method"] == "OPTIONS":
             return await self._guard.answer_preflight(http)
         if self.authenticator is not None and place.startswith(_WELL_KNOWN) and http.scope["method"] == "GET":

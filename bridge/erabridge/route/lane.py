@@ -12,8 +12,9 @@ from erabridge.route.seat import Partner, Seat
 from erabridge.route.tasks import modern_face
 from erabridge.route.tasks.legacy_face import Lists
 from erabridge.upstream.connection import Connection
+from erabridge.upstream.handshake import WrongEraError
 from erabridge_adapters.codec import Fields
-from erabridge_adapters.era import tasks
+from erabridge_adapters.era import errors, tasks
 from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import Message
 from erabridge_adapters.revisions import NEWEST_MODERN, Era
@@ -80,7 +81,12 @@ class Lane:
         return emulated
 
     async def _connect_for_pool(self, hello: Fields) -> Connection | None:
-        session = await self._connect("modern", hello)
+        try:
+            session = await self._connect("modern", hello)
+        except WrongEraError as refused:
+            if refused.reply.error is not None and refused.reply.code not in errors.MODERN_REFUSALS:
+                errors.make_modern(refused.reply.error)  # No chain has been chosen that could do it.
+            raise
         self._route.spoken[NEWEST_MODERN] = NEWEST_MODERN if session is None else session.revision
         return session
 

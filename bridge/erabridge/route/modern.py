@@ -11,7 +11,7 @@ from erabridge_adapters.codec import dig, fields, items
 from erabridge_adapters.era import headers
 from erabridge_adapters.era.errors import HEADER_MISMATCH
 from erabridge_adapters.era.subscriptions import LISTEN
-from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, failure, request, success
+from erabridge_adapters.messages import Message, request, success
 from erabridge_adapters.revisions import BY_NAME, MODERN
 from erabridge_adapters.tools import UNKNOWN_TOOL, Tool
 
@@ -39,12 +39,8 @@ class ModernBackend:
             self._forward(call, tool)
 
     def heard(self, message: Message, during: Call | None) -> None:
-        if message.id is not None:
-            words = "A modern server asks its client with input_required, not with a request"
-            self.connection.send(failure(METHOD_NOT_FOUND, words, id=message.id))
-        else:
-            running = [during] if during else [call for call in self.connection.calls if call.request.method != LISTEN]
-            deliver_notice(message, running, self._one_client)
+        running = [during] if during else [call for call in self.connection.calls if call.request.method != LISTEN]
+        deliver_notice(message, running, self._one_client)
 
     def disconnected(self, reason: str) -> None:
         pass

@@ -11,6 +11,7 @@ from erabridge.route.roots import LIST_ROOTS
 from erabridge.upstream.link import Outage
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import load
+from erabridge_adapters.era import questions
 from erabridge_adapters.messages import Message
 from erabridge_adapters.methods import CARRIERS
 
@@ -105,6 +106,8 @@ class Run(Relay):
         was_asking = bool(self._asking or self._answers)
         for question, twin in list(self._asking.items()):
             self._placement.owners.pop(question, None)
+            if undeclared := questions.refusal(question.request, self.origin.envelope.capabilities):
+                question.respond(undeclared)
             question.refuse(reason or "The client cancelled the request")
             if twin is not None and twin.is_open:
                 twin.drop()

@@ -12,13 +12,15 @@ from erabridge.upstream.frailty import Frailty
 from erabridge.upstream.link import Link, Refusal, as_our_id, outage
 from erabridge.upstream.progress import ProgressTokens, Token
 from erabridge_adapters.codec import Fields
-from erabridge_adapters.era import errors, keys, subscriptions
+from erabridge_adapters.era import errors, keys, subscriptions, tasks
 from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RequestId, cancellation, success
+from erabridge_adapters.methods import QUESTIONS
 from erabridge_adapters.revisions import NEWEST_LEGACY, Revision
 
 CANCEL_GRACE = 3.0
 """How long a cancelled call counts as running, unless the server confirms its end."""
 
+_TASK_WAIT = 30.0
 _MOST_EARLY_MESSAGES = 1000
 
 
@@ -133,6 +135,8 @@ class Connection:
             return
         if self.link.cancels_by_closing or self.heartbeat is None:
             self._give_up(pending.id)
+        elif self._will_be_a_task(pending.call.request):
+            later(_TASK_WAIT, self._give_up, pending.id)  # Only tasks/cancel may end it, once the reply has named it.
         else:
             self._cancelled_at = now()
             self.send(cancellation(pending.id, reason))
@@ -194,19 +198,24 @@ class Connection:
             if self._owner is not None:
                 self._owner.disconnected(reason)
 
-    def _give_up(self, id: RequestId) -> None:
+    def _give_up(self, id: RequestId, reason: str = "The request was cancelled") -> None:
         if pending := self._pending.pop(id, None):
             self.link.abandon(id)
-            reply = outage("The request was cancelled")
+            reply = outage(reason)
             if pending.token is not None:
                 self.progress.answered(pending.token, reply)
             pending.call.finish(reply)
+
+    def _will_be_a_task(self, request: Message) -> bool:
+        return "task" in (request.params or ()) and tasks.runs_tools_as_tasks(self.greeting.get("capabilities"))
 
     def _meant_by(self, reply: Message, during: RequestId | None) -> RequestId | None:
         return during if reply.id is None else as_our_id(reply.id)
 
     def _hear(self, message: Message, during: _Pending | None) -> None:
         if message.id is not None:
+            if self.revision.era == "modern":
+                return self._hear_forbidden_request(message, during)
             if message.method == "ping":
                 return self.send(success({}, message.id))
         elif message.method == "notifications/progress":
@@ -222,6 +231,16 @@ class Connection:
         elif len(self._early) < _MOST_EARLY_MESSAGES:
             self._early.append(message)
         return None
+
+    def _hear_forbidden_request(self, request: Message, during: _Pending | None) -> None:
+        """A modern server must get no response. So the call that would wait for one is ended, if it is known."""
+        words = f"The server sent the request {request.method}, but in its revision it must ask with input_required"
+        log.warning(words)
+        running = [each for each in self._pending.values() if each.call.request.method != subscriptions.LISTEN]
+        if request.method in QUESTIONS and len(askers := [during] if during else running) == 1:
+            if not self.link.cancels_by_closing:
+                self.send(cancellation(askers[0].id, words))
+            self._give_up(askers[0].id, words)
 
     def _hear_progress(self, message: Message) -> None:
         token = self.progress.named_by(message)

@@ -1,6 +1,7 @@
 """The first exchange on a connection, in either era."""
 
 import asyncio
+import re
 
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.link import Outage
@@ -9,6 +10,8 @@ from erabridge_adapters.era import opening
 from erabridge_adapters.era.errors import UNSUPPORTED_VERSION
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, notification, request, result_of
 from erabridge_adapters.revisions import LEGACY, MODERN, NEWEST_MODERN, Revision
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class WrongEraError(RpcError):
@@ -41,6 +44,8 @@ async def finish_initialize(connection: Connection, hello: Fields, pinned: Revis
         raise WrongEraError(reply)
     if pinned and name != pinned.name:
         raise RpcError(INTERNAL_ERROR, f"The server speaks {name}, not {pinned.name} as --upstream-revision says")
+    if not _DATE.fullmatch(name) or name > min(MODERN):
+        raise RpcError(INTERNAL_ERROR, f"The server speaks {name[:100]!r}, which is no revision that erabridge knows")
     # A draft's date stands for the last revision before it, and the drafts before the first for the first.
     revision = next((LEGACY[known] for known in LEGACY if known <= name), LEGACY[min(LEGACY)])
     await connection.begin(revision, result, notification("notifications/initialized"), request("ping"))

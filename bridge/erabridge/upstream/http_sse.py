@@ -24,10 +24,12 @@ class HttpSseLink(HttpLink):
     def __init__(self, endpoint: Endpoint, caller: Caller) -> None:
         super().__init__(endpoint, caller)
         self._inbox: URL | RpcError | None = None
+        self._headers = JSON_HEADERS
         self._settled = asyncio.Event()
         self._start(self._listen())
 
     async def begin(self, revision: Revision, greeting: Message | None) -> None:
+        self._headers = {**JSON_HEADERS, "MCP-Protocol-Version": revision.name}
         if greeting is not None:
             await self._post_safely(greeting, None)
 
@@ -37,7 +39,7 @@ class HttpSseLink(HttpLink):
             await within(_ENDPOINT_WAIT, self._settled.wait())
         if not isinstance(self._inbox, URL):
             raise self._inbox or self._not_this_transport()
-        async with await self._request("POST", self._inbox, JSON_HEADERS, encode(message)) as response:
+        async with await self._request("POST", self._inbox, self._headers, encode(message)) as response:
             if response.status >= 300:
                 raise await self._rejection(response)
             await self._read_body(response)

@@ -43,8 +43,8 @@ class Promotable(Relay):
             self._board.check_room()
         except RpcError:
             return
-        if any(question.is_open for question in self._asked):
-            # A parked call has no request that could be answered with a task.
+        # A parked call has no request that could be answered with a task, and its retry may not take one.
+        if any(question.is_open for question in self._asked) or not _takes_tasks_now(self.parent):
             self._timer = later(max(self._after, 0.05), self._promote)
             return
         call = self.parent
@@ -62,6 +62,12 @@ class OffersTasks(Relay):
         elif reply.result is not None:
             reply = success({**reply.result, "capabilities": tasks.with_extension(reply.result.get("capabilities"))})
         super().finish(reply)
+
+
+def _takes_tasks_now(call: Call) -> bool:
+    while isinstance(call, Relay):
+        call = call.parent
+    return tasks.has_extension(call.origin.envelope.capabilities)
 
 
 def send_as(task: Task, serve: Serve, request: Message, audience: Call | None) -> asyncio.Future[Message]:
