@@ -24,11 +24,10 @@ def keep_secret(value: str) -> str:
     return value
 
 
-def keep_secret_for_a_while(credential: str) -> str:
+def keep_secret_for_a_while(credential: str) -> None:
     """For callers' credentials, of which there is no end."""
     if len(token := credential.rpartition(" ")[2]) >= _SHORTEST_SECRET and token not in _recent_secrets:
         _recent_secrets.append(token)
-    return credential
 
 
 def looks_secret(name: str) -> bool:

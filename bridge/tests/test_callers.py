@@ -2,13 +2,15 @@
 
 import json
 import time
+from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
 from aiohttp import web
 from joserfc import jwk, jwt
 
-from erabridge.access import forwarding, issuer
+from erabridge.access import forwarding, issuer_keys
+from erabridge.options import StartError
 from erabridge_compat.client import result_of
 from erabridge_compat.mock.http import MockHttp
 from erabridge_compat.mock.server import MockServer
@@ -110,6 +112,17 @@ async def test_two_modern_callers_share_nothing(lab, tokens, server, transport):
     )
 
 
+async def test_a_session_id_is_random_and_no_credential(lab, tokens):
+    ada, bob = await two_callers(lab, tokens, NEWEST_LEGACY, MODERN, "http")
+    ours, theirs = (client.wire.headers["Mcp-Session-Id"] for client in (ada, bob))
+    assert sum(a != b for a, b in zip(ours, theirs, strict=True)) > 20
+    base, session = ada.wire.url.removesuffix("/mcp"), {"Mcp-Session-Id": ours}
+    async with aiohttp.ClientSession(base, headers=session) as http:
+        for way in ("POST /mcp", "GET /mcp", "DELETE /mcp", "GET /sse", "POST /messages"):
+            async with http.request(*way.split(), json=ada.message("ping")) as refused:
+                assert refused.status == 401, way
+
+
 @pytest.mark.parametrize("server", [NEWEST_LEGACY, MODERN])
 async def test_two_legacy_callers_share_no_session_and_no_task(lab, tokens, server):
     ada, bob = await two_callers(lab, tokens, NEWEST_LEGACY, server, "http")
@@ -140,15 +153,20 @@ async def test_callers_that_share_a_login_are_not_offered_url_questions(lab, tok
 
 class Issuer:
     def __init__(self):
+        self.is_down, self.asked = False, 0
         self.rotate()
 
     def rotate(self):
         self.key = jwk.ECKey.generate_key("P-256", auto_kid=True)
 
     async def handle(self, request):
+        self.asked += 1
+        if self.is_down:
+            return web.Response(status=503)
+        path = urlsplit(self.url).path
         documents = {
-            "/realm/.well-known/openid-configuration": {"issuer": self.url, "jwks_uri": f"{self.url}/keys"},
-            "/realm/keys": {"keys": [self.key.as_dict(private=False)]},
+            f"{path}/.well-known/openid-configuration": {"issuer": self.url, "jwks_uri": f"{self.url}/keys"},
+            f"{path}/keys": {"keys": [{"kty": "unheard of"}, self.key.as_dict(private=False)]},
         }
         return web.json_response(documents.get(request.path), status=200 if request.path in documents else 404)
 
@@ -165,10 +183,15 @@ class Issuer:
         )
 
 
-async def test_an_issuers_tokens_are_checked_in_full(lab, monkeypatch):
-    monkeypatch.setattr(issuer, "_BETWEEN_FETCHES", 0)
+@pytest.fixture
+async def authority(lab, monkeypatch):
+    monkeypatch.setattr(issuer_keys, "_BETWEEN_FETCHES", 0)
     authority = Issuer()
     authority.url = await site(lab, authority.handle) + "/realm"
+    return authority
+
+
+async def test_an_issuers_tokens_are_checked_in_full(lab, authority):
     authority.audience = url = await lab.bridge(
         await lab.mock(NEWEST_LEGACY), access={"issuer": authority.url, "scopes": ["mcp"]}
     )
@@ -200,6 +223,10 @@ async def test_an_issuers_tokens_are_checked_in_full(lab, monkeypatch):
         assert (refused.status, 'error="invalid_token"' in refused.headers["WWW-Authenticate"]) == (401, True)
     narrow = await knock(client, authority.token(scope="other"))
     assert (narrow.status, 'error="insufficient_scope"' in narrow.headers["WWW-Authenticate"]) == (403, True)
+    doubled = await knock(client, f"{authority.token()}, Bearer {authority.token()}")
+    assert (doubled.status, 'error="invalid_request"' in doubled.headers["WWW-Authenticate"]) == (400, True)
+    async with client.wire.request("POST", f"{url}?access_token={authority.token()}", {}) as in_the_query:
+        assert in_the_query.status == 401
 
     async def count(**claims):
         return json_of(
@@ -210,6 +237,45 @@ async def test_an_issuers_tokens_are_checked_in_full(lab, monkeypatch):
     old = authority.token()
     authority.rotate()
     assert ([*counts, await count(aud=["other", url])], (await knock(client, old)).status) == ([1, 1, 1, 2], 401)
+
+
+async def test_a_broader_scope_stands_for_a_narrower_one(lab, authority):
+    access = {"issuer": authority.url, "scopes": ["read<write<admin mcp"]}
+    authority.audience = url = await lab.bridge(await lab.mock(MODERN, "http"), access=access)
+    client = await lab.client(url, MODERN)
+    granted = {"mcp read": 200, "mcp write": 200, "admin mcp": 200, "admin": 403, "mcp rea": 403}
+    assert {scope: (await knock(client, authority.token(scope=scope))).status for scope in granted} == granted
+    assert (await knock(client)).headers["WWW-Authenticate"].endswith('scope="read mcp"')
+    with pytest.raises(StartError, match="each side"):
+        await lab.bridge(url, access={**access, "scopes": ["read<"]})
+
+
+async def test_an_issuers_token_is_not_passed_on(lab, authority):
+    authority.audience = url = await lab.bridge(await lab.mock(MODERN, "http"), access={"issuer": authority.url})
+    client = await lab.client(url, MODERN, headers=bearer(token := authority.token()))
+    seen = json_of(await client.call("inspect"))
+    assert (seen["headers"]["mcp-name"], token in json.dumps(seen)) == ("inspect", False)
+
+
+async def test_clients_of_every_revision_find_the_issuer_as_it_spells_itself(lab, authority):
+    authority.url = authority.url.removesuffix("/realm")
+    url = await lab.bridge(await lab.mock(MODERN, "http"), access={"issuer": authority.url + "/"})
+    async with aiohttp.ClientSession(url.removesuffix("/mcp")) as http:
+        resource = await (await http.get("/.well-known/oauth-protected-resource")).json()
+        own = await (await http.get("/.well-known/oauth-authorization-server")).json()
+    assert (resource["authorization_servers"], own["jwks_uri"]) == ([authority.url], f"{authority.url}/keys")
+
+
+async def test_known_keys_serve_while_the_issuer_is_down_and_no_token_waits_for_it_again(lab, authority, monkeypatch):
+    monkeypatch.setattr(issuer_keys, "_FRESH_FOR", 0)
+    authority.audience = url = await lab.bridge(await lab.mock(MODERN, "http"), access={"issuer": authority.url})
+    client = await lab.client(url, MODERN)
+    assert (await knock(client, authority.token())).status == 200
+    authority.is_down, authority.asked = True, 0
+    assert ([(await knock(client, authority.token(sub=name))).status for name in "abc"], authority.asked) == (
+        [200] * 3,
+        1,
+    )
 
 
 async def guarded_server(lab, revision, accepted, guards):
@@ -249,6 +315,15 @@ async def test_forward_auth_lets_the_server_judge(lab, monkeypatch, server, guar
     assert (await knock(bob, BOB, "server/discover")).status == 401
     monkeypatch.setattr(forwarding, "TRUSTED_FOR", 0)
     assert (await knock(ada, ADA, "tools/call", name="ask", requestState=interim["requestState"])).status == 401
+
+
+async def test_a_refused_credential_hides_nothing_from_the_audit_file(lab, tmp_path):
+    server = await guarded_server(lab, MODERN, {ADA}, "")
+    url = await lab.bridge(server, access={"forward_auth": True}, audit=str(tmp_path / "audit"))
+    client = await lab.client(url, MODERN, headers=bearer(ADA))
+    assert (await knock(client, "change_lists")).status == 401
+    await client.call("change_lists")
+    assert json.loads((tmp_path / "audit").read_text().splitlines()[-1])["tool"] == "change_lists"
 
 
 async def test_beyond_loopback_any_address_of_the_machine_is_its_own(lab, tokens):

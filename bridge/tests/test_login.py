@@ -1,6 +1,8 @@
 """Logging in to a server."""
 
 import asyncio
+import base64
+import hashlib
 import json
 import re
 import secrets
@@ -11,21 +13,25 @@ import subprocess
 import sys
 import urllib.request
 from pathlib import Path
+from unittest.mock import ANY
 from urllib.parse import parse_qsl, urlsplit
 
 import mcp
 import pytest
 from aiohttp import web
+from joserfc import jwk, jwt
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 from yarl import URL
 
 import outside
+from erabridge.upstream.oauth import grants
 from erabridge.upstream.oauth import web as oauth_web
 from erabridge_compat.mock.http import MockHttp
 from erabridge_compat.mock.server import MockServer
 from harness import ERABRIDGE, MODERN, NEWEST_LEGACY, command, free_port, json_of
 from peers import browser
+from test_http_faults import site
 from test_official_peers import scored
 
 BROWSER = {"BROWSER": shlex.join([sys.executable, browser.__file__]) + " %s"}
@@ -92,6 +98,54 @@ class Protected:
         return [detail for name, detail in self.log if name == kind]
 
 
+RESOURCE, OAUTH, OPENID = (
+    f"/.well-known/{name}"
+    for name in ("oauth-protected-resource", "oauth-authorization-server", "openid-configuration")
+)
+
+
+class Watched(Protected):
+    """Keeps each request. `instead` has the answers, by path, that take the place of the usual ones."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen, self.bodies, self.instead = [], {}, {}
+
+    async def handle(self, request, handler):
+        self.seen.append(request)
+        self.bodies[request.path] = await request.text()
+        if (answer := self.instead.get(request.path)) is None:
+            return await super().handle(request, handler)
+        return await answer(request) if callable(answer) else web.json_response(answer[1], status=answer[0])
+
+    def publish(self, place=OAUTH, path="", resource=None, **changes):
+        """The issuer is at `path`, and its metadata at `place` only."""
+        issuer = self.origin + path
+        metadata = {f"{name}_endpoint": f"{self.origin}/{name}" for name in ("authorization", "token", "registration")}
+        metadata |= {"issuer": issuer, "code_challenge_methods_supported": ["S256"]} | changes
+        described = {
+            "resource": resource or self.origin,
+            "authorization_servers": [issuer],
+            "scopes_supported": ["read"],
+        }
+        self.instead |= {RESOURCE: (200, described), OAUTH: (404, {})}
+        self.instead[place] = (200, {key: value for key, value in metadata.items() if value is not None})
+
+    def last(self, path):
+        return [request for request in self.seen if request.path == path][-1]
+
+    def form(self):
+        return dict(parse_qsl(self.bodies["/token"]))
+
+    def fetched(self):
+        return [request.path for request in self.seen if ".well-known" in request.path]
+
+
+async def login(server, *flags, env=None):
+    status, _, said = await command("login", *flags, server.url, env=BROWSER | (env or {}))
+    return status, " ".join(said.split())
+
+
 @pytest.mark.parametrize("revision", [NEWEST_LEGACY, MODERN])
 async def test_a_401_opens_the_browser_and_the_waiting_request_goes_through(lab, tmp_path, revision):
     server = await Protected().start(lab, revision)
@@ -106,6 +160,205 @@ async def test_a_401_opens_the_browser_and_the_waiting_request_goes_through(lab,
     assert (stat.S_IMODE(saved.stat().st_mode), json.loads(saved.read_text())["format"]) == (0o600, 1)
     await client.wire.close()
     assert MARKER not in "\n".join(client.wire.stderr)
+
+
+async def test_a_login_is_bound_to_its_server_and_its_verifier_and_asks_for_the_challenged_scope(lab):
+    server = await Watched().start(lab)
+
+    async def challenges(request):
+        del server.instead["/mcp"]
+        return web.Response(status=401, headers={"WWW-Authenticate": 'Bearer scope="unlisted"'})
+
+    server.instead["/mcp"] = challenges
+    assert await login(server) == (0, ANY)
+    asked, redeemed = server.last("/authorization").query, server.form()
+    registered = json.loads(server.bodies["/registration"])
+    digest = base64.urlsafe_b64encode(hashlib.sha256(redeemed["code_verifier"].encode()).digest())
+    assert (asked["code_challenge_method"], asked["code_challenge"]) == ("S256", digest.decode().rstrip("="))
+    assert (asked["resource"], redeemed["resource"], asked["scope"]) == (server.origin, server.origin, "unlisted")
+    assert (registered["application_type"], registered["redirect_uris"]) == ("native", [asked["redirect_uri"]])
+    assert (urlsplit(asked["redirect_uri"]).hostname, asked["client_id"]) == ("127.0.0.1", "c")
+
+
+async def test_a_token_goes_in_the_header_of_every_request_to_its_server_and_nowhere_else(lab):
+    server, other = await Watched().start(lab), await Watched().start(lab)
+    await login(server)
+    server.seen.clear()
+    client = await lab.run(server.url, NEWEST_LEGACY)
+    await client.call("echo")
+    await client.wire.close()
+    [token] = server.access
+    assert {(each.method, each.path_qs, each.headers.get("Authorization")) for each in server.seen} == {
+        (method, "/mcp", f"Bearer {token}") for method in ("POST", "GET", "DELETE")
+    }
+    assert await login(other) == (0, ANY)
+    assert token not in str([(each.path_qs, dict(each.headers)) for each in other.seen] + [other.bodies])
+
+
+@pytest.mark.parametrize(
+    ("path", "places"),
+    [("", [OAUTH, OPENID]), ("/tenant", [f"{OAUTH}/tenant", f"{OPENID}/tenant", f"/tenant{OPENID}"])],
+)
+async def test_metadata_is_looked_for_in_the_prescribed_order(lab, path, places):
+    server = await Watched().start(lab)
+    server.publish(places[-1], path)
+    assert (await login(server), server.fetched()) == ((0, ANY), [f"{RESOURCE}/mcp", RESOURCE, *places])
+
+
+async def test_a_server_with_no_metadata_is_its_own_issuer_at_the_default_paths(lab):
+    server = await Watched().start(lab)
+
+    async def agrees(request):
+        raise web.HTTPFound(URL(request.query["redirect_uri"]).with_query(code="a", state=request.query["state"]))
+
+    server.access["granted"] = "read"
+    server.instead = {RESOURCE: (404, {}), OAUTH: (404, {}), "/register": (201, {"client_id": "c"})}
+    server.instead |= {"/authorize": agrees, "/token": (200, {"access_token": "granted", "token_type": "Bearer"})}
+    assert await login(server) == (0, ANY)
+    paths = [request.path for request in server.seen if not request.path.endswith("/mcp")]
+    assert paths == [RESOURCE, OAUTH, OPENID, "/register", "/authorize", "/token"]
+    assert (server.last("/authorize").query["code_challenge_method"], server.form()["resource"]) == ("S256", server.url)
+
+
+@pytest.mark.parametrize(("suffix", "is_used"), [("", True), ("/", True), ("/oauth", False)])
+async def test_without_resource_metadata_the_issuer_is_the_servers_origin(lab, suffix, is_used):
+    server = await Watched().start(lab)
+    server.publish(issuer=server.origin + suffix)
+    server.instead |= {RESOURCE: (404, {}), "/registration": (400, {"error": "was_reached"})}
+    assert ("was_reached" if is_used else "names another issuer") in (await login(server))[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"issuer": "ORIGIN/"}, "names another issuer"),
+        ({"resource": "ORIGIN/other"}, "for another resource"),
+        ({"resource": "ORIGIN#part"}, "for another resource"),
+        ({"code_challenge_methods_supported": None}, "PKCE"),
+        ({"code_challenge_methods_supported": None, "place": OPENID}, "PKCE"),
+        ({"code_challenge_methods_supported": ["plain"]}, "PKCE"),
+        ({"authorization_endpoint": "javascript://127.0.0.1/a"}, "not HTTPS"),
+        ({"authorization_endpoint": "ORIGIN/$(true)"}, "unsafe characters"),
+        ({"registration_endpoint": None}, "give --client-id"),
+    ],
+    ids=str,
+)
+async def test_unsound_metadata_ends_a_login_before_anybody_is_asked(lab, changes, words):
+    server = await Watched().start(lab)
+    server.publish(**json.loads(json.dumps(changes).replace("ORIGIN", server.origin)))
+    status, said = await login(server)
+    assert (status, words in said, server.log, "/registration" in server.bodies) == (2, True, [], False), said
+
+
+async def test_a_login_page_reaches_the_browser_as_one_argument(lab):
+    server = await Watched().start(lab)
+    server.publish(authorization_endpoint=f"{server.origin}/authorization?tenant=$(true);'a'")
+    assert await login(server) == (0, ANY)
+    page = server.last("/authorization")
+    assert (page.query["tenant"], "state" in page.query, re.findall("[$();']", page.raw_path)) == (
+        "$(true);'a'",
+        True,
+        [],
+    )
+
+
+async def test_a_client_metadata_document_needs_an_https_url_with_a_path(lab):
+    server = await Watched().start(lab)
+    server.publish(client_id_metadata_document_supported=True)
+    for url in ("https://127.0.0.1", f"{server.origin}/client.json"):
+        assert "HTTPS URL with a path" in (await login(server, "--client-metadata-url", url))[1]
+
+
+async def test_a_refused_registration_is_reported_in_the_issuers_words(lab):
+    server = await Watched().start(lab)
+    server.instead["/registration"] = (400, {"error": "invalid_redirect_uri", "error_description": "No loopback"})
+    status, said = await login(server)
+    assert (status, "invalid_redirect_uri No loopback" in said, server.log) == (2, True, [])
+
+
+@pytest.mark.parametrize("is_the_issuers", [True, False])
+async def test_an_error_is_shown_only_if_it_comes_from_the_issuer(lab, is_the_issuers):
+    server = await Watched().start(lab)
+
+    async def declines(request):
+        answer = {"error": "access_denied", "error_description": "Ring-this-number", "state": request.query["state"]}
+        issuer = server.origin if is_the_issuers else server.origin.upper()
+        raise web.HTTPFound(URL(request.query["redirect_uri"]).with_query(**answer, iss=issuer))
+
+    server.instead["/authorization"] = declines
+    status, said = await login(server)
+    assert (status, "access_denied" in said, "Ring-this-number" in said) == (2, is_the_issuers, is_the_issuers)
+
+
+async def test_a_given_client_is_not_shown_to_another_issuer(lab):
+    server, flags = await Watched().start(lab), ["--client-id", "robot", "--client-credentials"]
+    assert await login(server, *flags) == (0, ANY)
+    server.access.clear(), server.log.clear()
+    server.publish(f"{OAUTH}/new", "/new")
+    assert ("its issuer has changed" in (await login(server, *flags))[1], server.log) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "refusal", "is_kept"),
+    [
+        ([], (403, "A firewall's page"), True),
+        ([], (400, {"error": "temporarily_unavailable"}), True),
+        (["--client-id", "given"], (401, {"error": "invalid_client"}), True),
+        ([], (401, {"error": "invalid_client"}), False),
+        ([], (400, {"error": "invalid_grant"}), False),
+    ],
+    ids=str,
+)
+async def test_a_saved_login_is_dropped_only_when_the_issuer_ends_it(lab, flags, refusal, is_kept):
+    server = await Watched().start(lab)
+    await login(server, "--callback-port", free_port(), *flags)
+    server.access.clear()
+    server.instead["/token"] = refusal
+    assert "error" in await (await lab.client(await lab.bridge(server.url), MODERN)).start("tools/list")
+    assert [grant.refresh_token for grant in grants.saved_for(server.url)] == ([*server.refresh] if is_kept else [None])
+
+
+async def test_a_running_bridge_does_not_undo_a_logout(lab):
+    server = await Protected().start(lab, MODERN)
+    await login(server)
+    client = await lab.client(await lab.bridge(server.url), MODERN)
+    await client.call("echo")
+    await command("logout", server.url)
+    server.access.clear()
+    assert "erabridge login" in (await client.start("tools/list"))["error"]["message"]
+    assert (list(grants.saved_for(server.url)), server.events("refresh_token")) == ([], [])
+
+
+async def test_without_a_refresh_token_the_user_is_asked_again_and_a_client_that_fails_is_replaced(lab):
+    server = await Watched().start(lab)
+
+    async def declines(request):
+        raise web.HTTPFound(URL(request.query["redirect_uri"]).with_query(error="no", state=request.query["state"]))
+
+    def registrations():
+        return [request.path for request in server.seen].count("/registration")
+
+    server.instead["/token"] = (200, {"access_token": "first", "token_type": "Bearer"})
+    server.access["first"] = "read"
+    assert await login(server) == (0, ANY)
+    server.access.clear()
+    server.instead = {"/authorization": declines}
+    assert ((await login(server))[0], registrations()) == (2, 1)
+    server.instead = {}
+    assert ((await login(server))[0], registrations(), server.events("refresh_token")) == (0, 2, [])
+
+
+@pytest.mark.parametrize(("kind", "size"), [("RSA", 2048), ("EC", "P-521")])
+async def test_a_client_with_a_key_proves_itself_by_that_alone(lab, tmp_path, kind, size):
+    server, key, path = await Watched().start(lab), jwk.generate_key(kind, size), tmp_path / "key.pem"
+    flags = ["--client-id", "robot", "--client-credentials", "--client-key", path]
+    path.write_bytes(key.as_pem(private=False))
+    assert "private key in PEM" in (await login(server, *flags))[1]
+    path.write_bytes(key.as_pem(private=True))
+    assert await login(server, *flags, env={"ERABRIDGE_CLIENT_SECRET": "another-server's"}) == (0, ANY)
+    claims = jwt.decode(server.form()["client_assertion"], key, ["RS256", "ES512"]).claims
+    assert (claims["sub"], claims["aud"]) == ("robot", server.origin)
+    assert "Authorization" not in server.last("/token").headers
 
 
 async def test_three_bridges_refresh_one_rotating_token_once(lab):
@@ -172,8 +425,6 @@ async def test_client_credentials_need_no_user_and_the_secret_is_not_saved(lab, 
 
 async def test_what_login_format_1_stored_still_opens(tmp_path):
     """The sample is in the first release's format. It must never be regenerated."""
-    from erabridge.upstream.oauth import grants
-
     (folder := tmp_path / "state/logins").mkdir(parents=True)
     (folder / "any.json").write_bytes((Path(__file__).parent / "stored/login-1.json").read_bytes())
     (folder / "newer.json").write_text('{"format": 2}')
@@ -202,7 +453,13 @@ async def test_what_login_format_1_stored_still_opens(tmp_path):
         ),
         *(
             ("https://public.example", url, False)
-            for url in ("http://other.example", "http://localhost", "file:///a", "javascript:a")
+            for url in (
+                "http://other.example",
+                "http://localhost",
+                "file:///a",
+                "javascript:a",
+                "https://a:b@other.example",
+            )
         ),
         ("https://both.example", "https://private.example", False),
         ("https://private.example", "https://localhost", False),
@@ -237,8 +494,6 @@ async def test_a_server_cannot_point_the_bridge_at_what_is_more_private_than_its
 
 
 async def test_a_fetch_is_bounded_and_each_redirect_is_checked(lab):
-    from test_http_faults import site
-
     async def handler(request):
         if request.path == "/away":
             raise web.HTTPFound("ftp://127.0.0.1/")
@@ -268,8 +523,6 @@ class Memory:
 
 @pytest.mark.filterwarnings("ignore")
 async def test_the_official_sdk_and_the_bridge_itself_log_in_through_a_real_issuer(lab):
-    from test_http_faults import site
-
     outside.node(22)
     await lab.process(*outside.node_script("issuer.js", "oidc-provider@9"), port := free_port(), port=port)
     served = await lab.serve(await lab.mock(NEWEST_LEGACY), "--issuer", f"http://127.0.0.1:{port}", "--scope", "mcp")

@@ -12,6 +12,7 @@ from hashlib import sha256
 
 from erabridge import environment, log
 from erabridge.access.callers import Authenticator, DeniedError, Document
+from erabridge.access.recent import Recent
 from erabridge.background import Shared
 from erabridge.calls import Caller
 from erabridge.options import Options
@@ -26,7 +27,6 @@ from erabridge_adapters.revisions import NEWEST_MODERN
 TRUSTED_FOR = 60.0
 
 _WAIT = 10.0
-_MOST_REMEMBERED = 10_000
 _LONGEST_DOCUMENT = 1 << 20
 _REFUSED = (401, 403)
 _ANONYMOUS = Caller("anonymous", is_vouched_for=False)
@@ -49,29 +49,30 @@ class Forwarding(Authenticator):
         self._endpoint = Endpoint(options.url or "", environment.headers(options.headers), options.limits)
         self._witnesses = _witnesses()
         self._chosen: int | None = None
+        """The first witness that the server refuses without a credential."""
         self._chosen_at = float("-inf")
         self._choosing: Shared[None] = Shared()
-        self._accepted: dict[str, tuple[Caller, float]] = {}
+        self._accepted = Recent[str, tuple[Caller, float]]()
 
     def recall(self, authorization: bytes | None, endpoint: str) -> Caller | None:
-        known = self._accepted.get(_name_of(authorization or b""))
+        known = self._accepted.get(_name_of(authorization))
         return known[0] if known is not None and time.monotonic() - known[1] < TRUSTED_FOR else None
 
     async def identify(self, authorization: bytes | None, endpoint: str, resources: Sequence[str]) -> Caller:
         if time.monotonic() - self._chosen_at > TRUSTED_FOR:
             await self._choosing.get(self._choose)
-        credential = keep_secret_for_a_while(authorization.decode("latin-1")) if authorization else None
+        credential = authorization.decode("latin-1") if authorization else None
         if credential is None and self._chosen != 0:
             return _ANONYMOUS  # The server is open in part, and will refuse the rest itself.
         if self._chosen is not None:
             status, challenge = await self._show(self._witnesses[self._chosen], credential)
             if status in _REFUSED:
                 raise DeniedError(status, "The server wants credentials that it accepts", challenge)
-        caller = Caller(_name_of(authorization or b""), credential, is_vouched_for=self._chosen is not None)
-        if len(self._accepted) >= _MOST_REMEMBERED:
-            del self._accepted[next(iter(self._accepted))]
         if credential is None:
             return _ANONYMOUS
+        # Not sooner, or anybody could have words of their choice hidden from the log and the audit file.
+        keep_secret_for_a_while(credential)
+        caller = Caller(_name_of(authorization), credential, is_vouched_for=self._chosen is not None)
         self._accepted[caller.name] = caller, time.monotonic()
         return caller
 
@@ -81,18 +82,12 @@ class Forwarding(Authenticator):
     async def well_known(self, path: str, resources: Sequence[str]) -> Document | None:
         if not path.startswith(("/.well-known/oauth-", "/.well-known/openid-")) or ".." in path:
             return None
+        url = self._endpoint.url.with_path(path)
         try:
-            async with (
-                asyncio.timeout(_WAIT),
-                await self._endpoint.request("GET", self._endpoint.url.with_path(path), {}) as response,
-            ):
-                if (response.content_length or 0) <= _LONGEST_DOCUMENT:
-                    return Document(
-                        response.status, response.content_type, await read_at_most(response, _LONGEST_DOCUMENT)
-                    )
+            async with asyncio.timeout(_WAIT), await self._endpoint.request("GET", url, {}) as response:
+                return Document(response.status, response.content_type, await read_at_most(response, _LONGEST_DOCUMENT))
         except (*BROKEN, RpcError, TooLongError):
-            pass
-        raise DeniedError(502, "The server's metadata could not be fetched")
+            raise DeniedError(502, "The server's metadata could not be fetched") from None
 
     async def close(self) -> None:
         await self._endpoint.close()
@@ -127,5 +122,5 @@ class Forwarding(Authenticator):
         raise DeniedError(502, "The server cannot be reached to check the credential")
 
 
-def _name_of(authorization: bytes) -> str:
-    return f"credential {sha256(authorization).hexdigest()[:32]}"
+def _name_of(authorization: bytes | None) -> str:
+    return f"credential {sha256(authorization or b'').hexdigest()[:32]}"

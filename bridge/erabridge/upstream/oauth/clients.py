@@ -1,5 +1,6 @@
 """The bridge as a client of one issuer: how it gets an id, and how it proves it at the token endpoint."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -8,9 +9,8 @@ from typing import Any
 from authlib.oauth2.auth import ClientAuth
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from authlib.oauth2.rfc7523 import private_key_jwt_sign
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from joserfc import jwk
+from joserfc.errors import JoseError
 
 from erabridge.options import Options
 from erabridge.redaction import keep_secret, redacted
@@ -19,14 +19,17 @@ from erabridge.upstream.oauth.grants import Client
 from erabridge.upstream.oauth.web import LoginError, Web
 
 _WITH_A_SECRET = ("client_secret_basic", "client_secret_post")
+_METHODS = ("none", *_WITH_A_SECRET)
 _ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+_ALGORITHM_OF_CURVE = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512"}
 _DOCUMENT_URL = re.compile(r"https://[^/?#]+/[^?#]")
 
 
 class RefusedError(LoginError):
-    def __init__(self, what: str, status: int, document: dict[str, Any]) -> None:
+    def __init__(self, what: str, document: dict[str, Any], status: int | None = None) -> None:
         self.code = document.get("error")
-        said = redacted(f"{self.code or f'HTTP {status}'} {document.get('error_description', '')}")[:300].strip()
+        cause = self.code or (f"HTTP {status}" if status else "no reason was given")
+        said = redacted(f"{cause} {document.get('error_description', '')}")[:300].strip()
         super().__init__(f"the issuer refused {what}: {said}")
 
 
@@ -46,12 +49,7 @@ class Clients:
             if not _DOCUMENT_URL.match(document):
                 raise LoginError("--client-metadata-url must be an HTTPS URL with a path")
             return Client(document, method="none")
-        if (
-            saved is not None
-            and saved.is_registered_by_us
-            and saved.redirect_uri == redirect_uri
-            and saved.scopes == scopes
-        ):
+        if saved and saved.is_registered_by_us and (saved.redirect_uri, saved.scopes) == (redirect_uri, scopes):
             return saved
         if "registration_endpoint" not in metadata:
             raise LoginError(f"the issuer {self._authority.issuer} registers no clients: give --client-id")
@@ -61,26 +59,24 @@ class Clients:
         endpoint, is_given = self._authority.endpoint("token"), client.id == self._options.client_id
         secret = self._secret if is_given else client.secret
         if is_given and self._options.client_key:
-            parameters |= {
-                "client_assertion_type": _ASSERTION,
-                "client_assertion": self._assertion(client, self._options.client_key),
-            }
-        method = (
-            (client.method or next((each for each in _WITH_A_SECRET if each in self._methods), _WITH_A_SECRET[0]))
-            if secret
-            else "none"
-        )
+            # An issuer refuses a request that proves itself in two ways.
+            secret, assertion = None, self._assertion(client, self._options.client_key)
+            parameters |= {"client_assertion_type": _ASSERTION, "client_assertion": assertion}
+        method = (client.method or self._first_supported(*_WITH_A_SECRET)) if secret else "none"
         form = prepare_token_request(grant_type, resource=self._authority.resource, **parameters)
         proof = ClientAuth(client.id, secret, method)
         _, headers, body = proof.prepare("POST", endpoint, {"Content-Type": "application/x-www-form-urlencoded"}, form)
         status, document = await self._web.post(endpoint, headers, body)
         token = document.get("access_token")
-        if status != 200 or not isinstance(token, str) or not token.isprintable():
-            raise RefusedError("a token", status, document)
+        if status != 200 or not isinstance(token, str) or not token or not token.isprintable():
+            raise RefusedError("a token", document, status)
         return document
 
+    def _first_supported(self, *methods: str) -> str:
+        return next((method for method in methods if method in self._methods), methods[0])
+
     async def _register(self, redirect_uri: str, scopes: list[str]) -> Client:
-        method = next((each for each in ("none", *_WITH_A_SECRET) if each in self._methods), "none")
+        method = self._first_supported(*_METHODS)
         description = {
             "client_name": "erabridge",
             "application_type": "native",
@@ -89,32 +85,23 @@ class Clients:
             "response_types": ["code"],
             "token_endpoint_auth_method": method,
         } | ({"scope": " ".join(scopes)} if scopes else {})
-        endpoint = self._authority.endpoint("registration")
-        status, document = await self._web.post(endpoint, {"Content-Type": "application/json"}, json.dumps(description))
+        endpoint, headers = self._authority.endpoint("registration"), {"Content-Type": "application/json"}
+        status, document = await self._web.post(endpoint, headers, json.dumps(description))
         if status not in (200, 201) and document.get("error") == "invalid_client_metadata" and "scope" in description:
             # Some issuers know a resource's scopes only at the authorization endpoint.
             del description["scope"]
-            status, document = await self._web.post(
-                endpoint, {"Content-Type": "application/json"}, json.dumps(description)
-            )
+            status, document = await self._web.post(endpoint, headers, json.dumps(description))
         if status not in (200, 201) or not isinstance(document.get("client_id"), str):
-            raise RefusedError("to register the bridge", status, document)
+            raise RefusedError("to register the bridge", document, status)
         secret = keep_secret(document["client_secret"]) if isinstance(document.get("client_secret"), str) else None
-        agreed = document.get(
-            "token_endpoint_auth_method", method if method != "none" or "none" in self._methods else None
-        )
-        chosen = agreed if agreed in ("none", *_WITH_A_SECRET) else None
+        agreed = document.get("token_endpoint_auth_method", method if method in self._methods else None)
+        chosen = agreed if agreed in _METHODS else None
         return Client(document["client_id"], secret, chosen, redirect_uri, scopes, is_registered_by_us=True)
 
     def _assertion(self, client: Client, path: str) -> str:
-        try:
-            key = load_pem_private_key(pem := Path(path).read_bytes(), None)
-        except (OSError, ValueError, TypeError):
-            raise LoginError(f"{path} cannot be read as a private key in PEM, without a password") from None
-        if isinstance(key, rsa.RSAPrivateKey):
-            return private_key_jwt_sign(jwk.RSAKey.import_key(pem), client.id, self._authority.issuer, "RS256")
-        if isinstance(key, ec.EllipticCurvePrivateKey):
-            return private_key_jwt_sign(
-                jwk.ECKey.import_key(pem), client.id, self._authority.issuer, f"ES{min(key.key_size, 512)}"
-            )
-        raise LoginError(f"the key in {path} is neither RSA nor elliptic-curve")
+        for kind in (jwk.RSAKey, jwk.ECKey):
+            with contextlib.suppress(OSError, JoseError, ValueError, TypeError, KeyError):
+                key = kind.import_key(Path(path).read_bytes())
+                algorithm = _ALGORITHM_OF_CURVE[key.curve_name] if isinstance(key, jwk.ECKey) else "RS256"
+                return private_key_jwt_sign(key, client.id, self._authority.issuer, algorithm)
+        raise LoginError(f"{path} cannot be read as an RSA or elliptic-curve private key in PEM, without a password")

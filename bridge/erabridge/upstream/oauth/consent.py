@@ -18,8 +18,7 @@ from erabridge.redaction import inert
 from erabridge.upstream.oauth.grants import Client
 from erabridge.upstream.oauth.web import LoginError
 
-DEFAULT_PORT = 33418
-
+_DEFAULT_PORT = 33418
 _WAIT = 300
 _OPENER = "import sys, webbrowser; webbrowser.open(sys.argv[1])"
 
@@ -28,9 +27,9 @@ class Callback:
     def __init__(self, state: str, options: Options, saved: Client | None) -> None:
         self._state, self._is_fixed = state, options.callback_port is not None
         # A client that was registered by hand needs an address that stays the same.
-        usual = DEFAULT_PORT if options.client_id or options.client_metadata_url else 0
+        usual = _DEFAULT_PORT if options.client_id or options.client_metadata_url else 0
         remembered = urlsplit(saved.redirect_uri).port if saved is not None and saved.redirect_uri else None
-        self._port = options.callback_port or remembered or usual
+        self._port = options.callback_port or (usual if options.client_id else remembered or usual)
         self._answer = asyncio.Future[dict[str, str]]()
 
     async def __aenter__(self) -> Self:

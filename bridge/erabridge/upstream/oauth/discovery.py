@@ -9,8 +9,9 @@ from erabridge.upstream.oauth.challenge import Challenge
 from erabridge.upstream.oauth.web import LoginError, Web
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+ISSUER_METADATA = "/.well-known/oauth-authorization-server"
 
-_OAUTH, _OPENID = "/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"
+_OPENID = "/.well-known/openid-configuration"
 
 
 @dataclass(frozen=True)
@@ -57,33 +58,28 @@ async def discover(web: Web, server: URL, challenge: Challenge, known_issuer: st
     raise LoginError(f"the issuer {issuers[0]} publishes no metadata")
 
 
-async def issuer_metadata(web: Web, issuer: str) -> dict[str, Any] | None:
+async def issuer_metadata(web: Web, issuer: str, *, forgives_a_slash: bool = False) -> dict[str, Any] | None:
+    """A bare origin's slash is forgiven only where no server has spelled the issuer's name."""
     url = web.check(issuer)
     origin, path = str(url.origin()), url.raw_path.rstrip("/")
-    for place in dict.fromkeys((origin + _OAUTH + path, origin + _OPENID + path, origin + path + _OPENID)):
+    for place in dict.fromkeys((origin + ISSUER_METADATA + path, origin + _OPENID + path, origin + path + _OPENID)):
         if metadata := await web.get_json(place):
-            # URL libraries add a slash to a bare origin. Both spellings have the same well-known URL.
-            spellings = (issuer,) if path else (issuer, issuer.rstrip("/"), f"{issuer}/")
-            if metadata.get("issuer") not in spellings:
-                raise LoginError(f"the metadata of the issuer {issuer} names another issuer, so it is not used")
+            spellings = (issuer, issuer.rstrip("/"), f"{issuer}/") if forgives_a_slash and not path else (issuer,)
+            if (named := metadata.get("issuer")) not in spellings:
+                raise LoginError(f"the metadata of {issuer!r} names another issuer, {named!r:.200}, so it is not used")
             return metadata
     return None
 
 
 async def _at_the_servers_own_origin(web: Web, origin: str) -> dict[str, Any]:
-    """2025-03-26 has no resource metadata. Its issuer is at the server's origin, with default paths if need be."""
-    if (metadata := await web.get_json(origin + _OAUTH) or await web.get_json(origin + _OPENID)) is None:
-        paths = {
-            "authorization_endpoint": "/authorize",
-            "token_endpoint": "/token",
-            "registration_endpoint": "/register",
-        }
-        return {"issuer": origin, "code_challenge_methods_supported": ["S256"]} | {
-            key: origin + paths[key] for key in paths
-        }
-    if not f"{metadata.get('issuer')}/".startswith(f"{origin}/"):
-        raise LoginError("the metadata at the server's origin names an issuer elsewhere, so it is not used")
-    return metadata
+    """A server from before resource metadata is its own issuer. It may publish nothing, but it has to take PKCE."""
+    return await issuer_metadata(web, origin, forgives_a_slash=True) or {
+        "issuer": origin,
+        "authorization_endpoint": f"{origin}/authorize",
+        "token_endpoint": f"{origin}/token",
+        "registration_endpoint": f"{origin}/register",
+        "code_challenge_methods_supported": ["S256"],
+    }
 
 
 def _covers(resource: str, server: URL) -> bool:
@@ -92,7 +88,7 @@ def _covers(resource: str, server: URL) -> bool:
     except ValueError:
         return False
     is_same_origin = (url.scheme, url.host, url.port) == (server.scheme, server.host, server.port)
-    return is_same_origin and f"{server.path}/".startswith(url.path.rstrip("/") + "/")
+    return is_same_origin and "#" not in resource and f"{server.path}/".startswith(url.path.rstrip("/") + "/")
 
 
 def _strings(value: Any) -> list[str]:

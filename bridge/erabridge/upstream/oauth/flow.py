@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from erabridge.upstream.oauth.login import Login
 
 _EARLY = 10
+_CLIENT_IS_GONE = ("invalid_client", "unauthorized_client")
 
 
 class Flow:
@@ -39,29 +40,23 @@ class Flow:
         login = self._login
         try:
             self._web.check(str(login.url))
-            self._authority = await discover(
-                self._web, login.url, self._challenge, login.grant.issuer if login.grant else None
-            )
+            known_issuer = login.grant.issuer if login.grant else None
+            self._authority = await discover(self._web, login.url, self._challenge, known_issuer)
             self._clients = Clients(self._web, self._authority, login.options, login.client_secret)
             grant = self._grant_for(self._authority)
             async with _alone_with(grant):
                 login.grant = grant = grant.latest()
                 await self._renew(grant)
         except LoginError as error:
-            raise LoginError(
-                f"The server at {origin_of(str(login.url))} wants a login (HTTP 401), but {error}"
-            ) from None
+            name = origin_of(str(login.url))
+            raise LoginError(f"The server at {name} wants a login (HTTP 401), but {error}") from None
 
     def _grant_for(self, authority: Authority) -> Grant:
         known, wanted = self._login.grant, (authority.issuer, authority.resource)
         if known is not None and (known.issuer, known.resource) == wanted:
             return known
-        if (
-            known
-            and known.client
-            and known.issuer != authority.issuer
-            and known.client.id == self._login.options.client_id
-        ):
+        given = self._login.options.client_id
+        if known and known.client and known.client.id == given and known.issuer != authority.issuer:
             words = f"its issuer has changed to {authority.issuer}, and --client-id was registered with {known.issuer}"
             raise LoginError(f"{words}; if that is right, run erabridge logout")
         return Grant(*wanted)
@@ -70,31 +65,29 @@ class Flow:
         if (server := grants.digest(str(self._login.url))) not in grant.servers:
             grant.servers.append(server)
         if not grant.is_live or self._login.authorization == self._refused:
-            if self._login.options.client_credentials:
-                grant.client, scopes = self._clients.given(), self._scopes(grant, for_a_user=False)
-                assert grant.client is not None
-                self._keep(
-                    grant, scopes, await self._clients.token(grant.client, "client_credentials", scope=" ".join(scopes))
-                )
+            if self._login.options.client_credentials and (client := self._clients.given()):
+                scopes = self._scopes(grant, for_a_user=False)
+                tokens = await self._clients.token(client, "client_credentials", scope=" ".join(scopes))
+                _keep(grant, client, scopes, tokens)
             elif not (self._may_refresh and await self._refresh(grant)):
                 await self._ask_the_user(grant)
         grant.save()
 
     async def _refresh(self, grant: Grant) -> bool:
-        if grant.refresh_token is None or grant.client is None:
+        if grant.refresh_token is None or (client := grant.client) is None:
             return False
         try:
-            self._keep(
-                grant,
-                grant.scopes,
-                await self._clients.token(grant.client, "refresh_token", refresh_token=grant.refresh_token),
-            )
+            tokens = await self._clients.token(client, "refresh_token", refresh_token=grant.refresh_token)
         except RefusedError as error:
-            log.info("the saved login has ended", cause=error)
-            grant.refresh_token = grant.access_token = None
-            grant.client = None if error.code == "invalid_client" else grant.client
-            grant.save()
+            log.info("the saved login was not refreshed", cause=error)
+            # Any other refusal may pass, or be this bridge's alone, as when it was not given the client's secret.
+            if error.code in _CLIENT_IS_GONE and client.is_registered_by_us:
+                grant.client = None
+            if error.code == "invalid_grant" or grant.client is None:
+                grant.refresh_token = grant.access_token = None
+                grant.save()
             return False
+        _keep(grant, client, grant.scopes, tokens)
         return True
 
     async def _ask_the_user(self, grant: Grant) -> None:
@@ -103,32 +96,27 @@ class Flow:
             raise LoginError("the bridge has none that works: run erabridge login with its URL, or give --header")
         if "S256" not in authority.supported("code_challenge_methods"):
             raise LoginError(f"the issuer {authority.issuer} does not say that it supports PKCE")
-        endpoint = self._web.check(authority.endpoint("authorization"))
-        await self._web.addresses_of(endpoint)
+        endpoint = await self._web.check_page(authority.endpoint("authorization"))
         verifier, state, scopes = keep_secret(secrets.token_urlsafe(48)), secrets.token_urlsafe(24), self._scopes(grant)
+        extras = {
+            "resource": authority.resource,
+            "code_challenge": create_s256_code_challenge(verifier),
+            "code_challenge_method": "S256",
+            "prompt": "consent" if "offline_access" in scopes else None,  # Or OpenID Connect gives no refresh token.
+        }
         async with consent.Callback(state, login.options, grant.client) as callback:
-            client: Client = await self._clients.for_a_user(grant.client, callback.uri, scopes)
-            pkce = {"code_challenge": create_s256_code_challenge(verifier), "code_challenge_method": "S256"}
-            # OpenID Connect gives no refresh token without this.
-            prompt = {"prompt": "consent"} if "offline_access" in scopes else {}
-            page = prepare_grant_uri(
-                str(endpoint),
-                client.id,
-                "code",
-                callback.uri,
-                " ".join(scopes) or None,
-                state,
-                resource=authority.resource,
-                **pkce,
-                **prompt,
-            )
+            client = await self._clients.for_a_user(grant.client, callback.uri, scopes)
+            if client is grant.client and grant.refresh_token is None:
+                # An issuer that has forgotten the client tells only the user. If so, the next attempt registers anew.
+                grant.client = None
+                grant.save()
+            page = prepare_grant_uri(str(endpoint), client.id, "code", callback.uri, " ".join(scopes), state, **extras)
             answer = await callback.answer_to(page, login.consent, reads_input=login.reads_input)
-        code = self._code_in(answer)
         tokens = await self._clients.token(
-            client, "authorization_code", code=code, redirect_uri=callback.uri, code_verifier=verifier
+            client, "authorization_code", code=self._code_in(answer), redirect_uri=callback.uri, code_verifier=verifier
         )
-        grant.client, grant.refresh_token = client, None
-        self._keep(grant, scopes, tokens)
+        grant.refresh_token = None
+        _keep(grant, client, scopes, tokens)
 
     def _code_in(self, answer: dict[str, str]) -> str:
         authority = self._authority
@@ -136,9 +124,7 @@ class Flow:
         if ("iss" in answer or is_promised) and answer.get("iss") != authority.issuer:
             raise LoginError(f"the answer did not come from the issuer {authority.issuer}, so it was not used")
         if "code" not in answer:
-            raise LoginError(
-                f"the issuer refused: {answer.get('error')} {answer.get('error_description', '')}"[:300].strip()
-            )
+            raise RefusedError("the login", answer)
         return keep_secret(answer["code"])
 
     def _scopes(self, grant: Grant, *, for_a_user: bool = True) -> list[str]:
@@ -148,14 +134,13 @@ class Flow:
             scopes.append("offline_access")
         return list(dict.fromkeys(scopes))
 
-    def _keep(self, grant: Grant, scopes: list[str], tokens: dict[str, Any]) -> None:
-        grant.scopes, grant.access_token = scopes, keep_secret(tokens["access_token"])
-        if isinstance(refresh_token := tokens.get("refresh_token"), str):
-            grant.refresh_token = keep_secret(refresh_token)
-        lifetime = str(tokens.get("expires_in"))
-        grant.expires_at = (
-            time.time() + max(int(lifetime) - _EARLY, int(lifetime) / 2) if lifetime.isdecimal() else None
-        )
+
+def _keep(grant: Grant, client: Client, scopes: list[str], tokens: dict[str, Any]) -> None:
+    grant.client, grant.scopes, grant.access_token = client, scopes, keep_secret(tokens["access_token"])
+    if (refresh_token := tokens.get("refresh_token")) and isinstance(refresh_token, str):
+        grant.refresh_token = keep_secret(refresh_token)
+    seconds = str(tokens.get("expires_in"))
+    grant.expires_at = time.time() + max(float(seconds) - _EARLY, float(seconds) / 2) if seconds.isdecimal() else None
 
 
 @contextlib.asynccontextmanager

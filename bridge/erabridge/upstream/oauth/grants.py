@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -50,17 +51,20 @@ class Grant:
         return self.access_token is not None and (self.expires_at is None or time.time() < self.expires_at)
 
     def save(self) -> None:
-        self.saved_at = time.time()
+        saved_at = time.time()
         try:
             private_folder(_FOLDER)
             if self.path.exists() and _read(self.path) is None:
                 raise OSError(0, "it is damaged or from a newer release, and is left untouched")
-            write_atomically(self.path, json.dumps({"format": FORMAT, **asdict(self)}).encode())
+            write_atomically(self.path, json.dumps({"format": FORMAT, **asdict(self), "saved_at": saved_at}).encode())
+            self.saved_at = saved_at
         except OSError as error:
             log.warning("the login is kept in memory only", file=self.path, cause=error.strerror)
 
     def latest(self) -> "Grant":
-        """What another bridge has saved since, or else this."""
+        """What another bridge has saved since, nothing after a logout, or else this."""
+        if self.saved_at and not os.path.exists(self.path):
+            return Grant(self.issuer, self.resource)
         saved = _read(self.path)
         return saved if saved is not None and saved.saved_at > self.saved_at else self
 

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import json
+import re
 import socket
 from collections.abc import Mapping
 from typing import Any
@@ -21,15 +22,12 @@ _WAIT = 15
 _LONGEST = 1 << 20
 _MOST_REDIRECTS = 3
 _PUBLIC, _PRIVATE, _LOOPBACK, _NEVER = range(4)
+_MEANS_MORE_TO_A_SHELL = re.compile(r"[^\w.~:/%@+=,\[\]-]")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class LoginError(UnauthorizedError):
     pass
-
-
-class UnreachableError(LoginError):
-    """The failure may pass, so nothing that is stored should be thrown away over it."""
 
 
 async def resolve(host: str) -> list[str]:
@@ -85,6 +83,8 @@ class Web:
     def check(self, text: str) -> URL:
         url = _parsed(text)
         is_local = is_loopback(url.raw_host or "") and is_loopback(self._host)
+        if url.raw_user or url.raw_password:
+            raise LoginError(f"an address at {origin_of(text)} holds a user or a password, so it is not used")
         if url.scheme != "https" and not (url.scheme == "http" and is_local):
             raise LoginError(f"{origin_of(text)} is not HTTPS, so it is not used for a login")
         return url
@@ -101,13 +101,19 @@ class Web:
             raise LoginError(f"the server points at {host}, which is a private address, so it is not used for a login")
         return addresses
 
+    async def check_page(self, text: str) -> URL:
+        """For an address that is opened in the browser. Some systems hand it to a shell on the way."""
+        url = self.check(text)
+        if _MEANS_MORE_TO_A_SHELL.search(str(url.with_query(None))):  # The query is encoded anew.
+            raise LoginError(f"the login page at {origin_of(text)} has unsafe characters in its address")
+        await self.addresses_of(url)
+        return url
+
     async def get_json(self, url: str) -> dict[str, Any] | None:
         """None if there is no such document."""
         target = self.check(url)
         for _ in range(_MOST_REDIRECTS):
             status, document, location = await self._send("GET", target, {}, None)
-            if status >= 500 or status == 429:
-                raise UnreachableError(f"{origin_of(url)} answered HTTP {status}")
             if not 300 <= status < 400 or location is None:
                 return document if status == 200 and document else None
             target = self.check(str(target.join(_parsed(location, relative=True))))
@@ -115,8 +121,6 @@ class Web:
 
     async def post(self, url: str, headers: Mapping[str, str], body: str) -> tuple[int, dict[str, Any]]:
         status, document, _ = await self._send("POST", self.check(url), headers, body)
-        if status >= 500 or status == 429:
-            raise UnreachableError(f"{origin_of(url)} answered HTTP {status}")
         return status, document
 
     async def _resolve(self, url: URL) -> list[str]:
@@ -128,13 +132,13 @@ class Web:
             return await resolve(url.raw_host or "")
         except (OSError, UnicodeError):
             if proxy_for(url) is None:
-                raise UnreachableError(f"the name {url.raw_host} was not found") from None
+                raise LoginError(f"the name {url.raw_host} was not found") from None
             return []  # Only the proxy can look it up.
 
     async def _send(
         self, method: str, url: URL, headers: Mapping[str, str], body: str | None
     ) -> tuple[int, dict[str, Any], str | None]:
-        proxy = proxy_for(url)
+        proxy, name = proxy_for(url), origin_of(str(url))
         try:
             async with asyncio.timeout(_WAIT):
                 pinned = _Pinned(await self.addresses_of(url))
@@ -145,9 +149,11 @@ class Web:
                     response = await client.request(method, url, headers=headers, data=body, allow_redirects=False)
                     data = await read_at_most(response, _LONGEST)
         except TooLongError:
-            raise LoginError(f"{origin_of(str(url))} sent more than {_LONGEST} bytes") from None
+            raise LoginError(f"{name} sent more than {_LONGEST} bytes") from None
         except BROKEN as error:
-            raise UnreachableError(explain(error, origin_of(str(url)))) from None
+            raise LoginError(explain(error, name)) from None
+        if response.status >= 500 or response.status == 429:
+            raise LoginError(f"{name} answered HTTP {response.status}")
         try:
             document = json.loads(data)
         except (ValueError, RecursionError):
