@@ -8,7 +8,7 @@ from erabridge.access.globs import Globs
 from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import NOTE
 from erabridge_compat.protocol import ProtocolError
-from harness import ALL, MODERN, NEWEST_LEGACY, json_of
+from harness import ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, json_of, scripted, task_of
 
 PAIRS = [(MODERN, NEWEST_LEGACY), (NEWEST_LEGACY, MODERN), (MODERN, MODERN), (ALL[2], ALL[2])]
 
@@ -37,6 +37,35 @@ async def test_what_is_denied_is_missing_from_lists_and_never_reaches_the_server
         [granted] = await client.wait_for("notifications/subscriptions/acknowledged")
         assert granted["notifications"] == {"resourceSubscriptions": ["mock://guarded"]}
     assert json_of(await client.call("echo", a=1)) == {"a": 1}
+
+
+@pytest.mark.parametrize(("revision", "server"), PAIRS)
+async def test_a_denied_resource_is_left_out_of_a_result_that_embeds_it(lab, revision, server):
+    client, mock = await lab.pair(revision, server, "http", deny_resources=[NOTE])
+    content = (await client.call("media"))["content"]
+    assert (content[0]["text"], "policy" in content[2]["text"], "a note" in str(content)) == ("hello", True, False)
+    lenient = await lab.client(await lab.bridge(mock, deny_resources=["mock://other"]), revision)
+    assert (await lenient.call("media"))["content"][2]["resource"]["text"] == "a note"
+
+
+async def test_a_denied_resource_is_left_out_of_a_tasks_result(lab):
+    server = scripted(tools=[{"name": "raw", "inputSchema": {"type": "object"}}])
+    url = await lab.bridge(server, deny_resources=[NOTE], task_after=0.01)
+    client = await lab.client(url, MODERN, capabilities=WITH_TASKS)
+    blocks = [{"type": "resource", "resource": {"uri": NOTE, "text": "a note"}}]
+    line = f'{{"jsonrpc":"2.0","id":ID,"result":{{"content":{json.dumps(blocks)}}}}}\n'
+    task = await task_of(client, "raw", parts=[line], seconds=0.3)
+    client.start("subscriptions/listen", {"notifications": {"taskIds": [task["taskId"]]}})
+    await client.wait_until(lambda: any("result" in news for news in client.heard("notifications/tasks")))
+    ended = await client.request("tasks/get", task)
+    assert ("policy" in str(ended), "a note" in str(client.received)) == (True, False)
+
+
+def test_brackets_in_a_glob_may_be_meant_as_they_stand():
+    globs = Globs(["http://[::1]/*", "drop[all]"])
+    assert (globs.may_match_uri("http://[::1]:80/a"), globs.may_match("drop[all]"), globs.may_match("dropa")) == (
+        True,
+    ) * 3
 
 
 @pytest.mark.parametrize(
@@ -80,6 +109,7 @@ def test_a_uri_is_matched_however_it_is_spelled(uri):
         '"method":"tools/call","method":"ping","params":{"name":"count"}',
         '"method":"Tools/Call","params":{"name":"count"}',
         '"method":"tools/call","params":{"name":"echo","arguments":{"a":1,"a":2}}',
+        '"method":"tools/call","params":{"name":"echo","arguments":{"a":1},"Arguments":{"a":2}}',
     ],
 )
 async def test_a_body_that_could_be_read_two_ways_is_refused(lab, rest):
@@ -105,6 +135,15 @@ async def test_a_tool_runs_only_once_the_user_has_approved(lab, revision, server
     with pytest.raises(ProtocolError, match="elicitation"):
         await (await lab.client(lab.url, revision)).call("count")
     assert mock.runs_of("count") == []
+
+
+async def test_the_user_sees_all_arguments_and_no_odd_name_slips_by(lab):
+    client, mock = await lab.pair(NEWEST_LEGACY, NEWEST_LEGACY, "http", asks=True, confirm_tools=["echo"])
+    asked = []
+    client.answer = lambda question: asked.append(question["params"]["message"]) or {"action": "decline"}
+    await client.call("echo", padding="x" * 10_000, path="/the/end")
+    await client.start("tools/call", {"name": ["echo"]})
+    assert ("/the/end" in asked[0], len(asked), mock.received("tools/call")) == (True, 2, [])
 
 
 async def test_the_audit_file_has_a_line_for_each_decision_and_call(lab, tmp_path):

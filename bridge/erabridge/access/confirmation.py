@@ -11,8 +11,6 @@ from erabridge_adapters.codec import dig
 from erabridge_adapters.era import errors, questions
 from erabridge_adapters.messages import INVALID_REQUEST, Message, RpcError, request, tool_error
 
-_LONGEST_SHOWN = 4000
-
 
 class Confirmation:
     def __init__(self, globs: Sequence[str], audit: Audit | None, onward: Serve) -> None:
@@ -23,7 +21,8 @@ class Confirmation:
         # The sealing further on admits only a state from an earlier round of this very request, which was confirmed.
         if request.method != "tools/call" or request.param("requestState") is not None:
             self._onward(call)
-        elif self._globs.may_match(str(request.param("name"))):
+        # A server in JavaScript may take ["delete"] for "delete".
+        elif not isinstance(name := request.param("name"), str) or self._globs.may_match(name):
             serve_later(call, self._confirm(call))
         else:
             self._onward(call)
@@ -56,8 +55,7 @@ class Confirmation:
 
 
 def _question(name: str, arguments: object) -> Message:
+    # Nothing is left out, since the user approves all of it.
     shown = inert(json.dumps(arguments or {}, ensure_ascii=False))
-    if len(shown) > _LONGEST_SHOWN:
-        shown = f"{shown[:_LONGEST_SHOWN]} … and {len(shown) - _LONGEST_SHOWN} more characters that are not shown"
     form = {"type": "object", "properties": {}}
     return request("elicitation/create", {"message": f"Run the tool {name} with {shown}?", "requestedSchema": form})

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 _URI = re.compile(r"([^:/?#]+:)?(?://([^/?#]*))?([^?#]*)(.*)", re.DOTALL)
-_IGNORED_BY_PARSERS = re.compile(r"^[\x00-\x20]+|[\x00-\x20]+$|[\t\r\n]")
+_BLANKS = "".join(map(chr, range(0x21)))
+_AS_PARSERS_READ = str.maketrans("\\", "/", "\t\r\n")
 _DEFAULT_PORT = {"http:": ":80", "https:": ":443"}
 _MOST_DECODINGS = 4
 
@@ -19,8 +20,10 @@ class Globs:
     def __init__(self, globs: Iterable[str]) -> None:
         self._globs = list(globs)
         self._exact = _compiled(self._globs)
-        self._loose = _compiled({form for glob in self._globs for form in (glob, _folded(glob))}, re.IGNORECASE)
-        self._uris = _compiled({form for glob in self._globs for form in _readings(glob, is_glob=True)}, re.IGNORECASE)
+        # Brackets are a set of characters in a glob, but the user may mean those of `http://[::1]/*`.
+        meant = {form for glob in self._globs for form in (glob, glob.replace("[", "[[]"))}
+        self._loose = _compiled({form for glob in meant for form in (glob, _folded(glob))}, re.IGNORECASE)
+        self._uris = _compiled({form for glob in meant for form in _readings(glob, is_glob=True)}, re.IGNORECASE)
 
     def __bool__(self) -> bool:
         return bool(self._globs)
@@ -57,9 +60,7 @@ def _readings(uri: str, *, is_glob: bool = False) -> set[str]:
 
 
 def _resolved(uri: str, is_glob: bool) -> set[str]:
-    parts = _URI.match(
-        _IGNORED_BY_PARSERS.sub("", unicodedata.normalize("NFC", uri)).partition("\0")[0].replace("\\", "/")
-    )
+    parts = _URI.match(unicodedata.normalize("NFC", uri).strip(_BLANKS).translate(_AS_PARSERS_READ).partition("\0")[0])
     assert parts is not None
     scheme, authority, path, rest = (parts[1] or "").lower(), parts[2], parts[3], parts[4]
     host = (authority or "").rpartition("@")[2].lower().removesuffix(_DEFAULT_PORT.get(scheme, ":")).rstrip(".")

@@ -8,10 +8,11 @@ from erabridge.access.globs import Globs
 from erabridge.access.screen import Filter
 from erabridge.calls import Call, Origin, Serve
 from erabridge.options import Options
-from erabridge_adapters.codec import dig, fields, items
-from erabridge_adapters.era import subscriptions
+from erabridge_adapters.codec import Fields, dig, edit, fields, items
+from erabridge_adapters.era import subscriptions, tasks
 from erabridge_adapters.era.subscriptions import RESOURCES
 from erabridge_adapters.messages import INVALID_PARAMS, INVALID_REQUEST, Message, RpcError, success
+from erabridge_adapters.methods import CARRIERS
 from erabridge_adapters.parsing import sniff_id
 
 _URI_OF = {
@@ -22,20 +23,24 @@ _LISTED = {
     "tools/list": ("tools", "name"),
     "resources/list": ("resources", "uri"),
     "resources/read": ("contents", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
 }
-_LISTED["resources/templates/list"] = ("resourceTemplates", "uriTemplate")
-_JUDGED_KEYS = {key.casefold(): key for key in ("method", "params", "name", "uri", "ref", "notifications", RESOURCES)}
+_MAY_EMBED = (*CARRIERS, "tasks/get", "tasks/result")
 _LONGEST_NAME = 16_384
+_JUDGED_METHODS = {"tools/call", subscriptions.LISTEN, *_URI_OF, *_LISTED}
+_JUDGED_KEYS = {
+    key.casefold(): key
+    for key in ("name", "arguments", "uri", "ref", "notifications", RESOURCES, "requestState", "taskId")
+}
 
 
 class Policy(Filter):
     """A stage for requests, and a filter for what comes back."""
 
-    methods = (*_LISTED, subscriptions.LISTEN)
-
     def __init__(self, options: Options, audit: Audit | None) -> None:
         self._allowed, self._denied = Globs(options.allow_tools), Globs(options.deny_tools)
         self._denied_resources, self._audit = Globs(options.deny_resources), audit
+        self.methods = (*_LISTED, subscriptions.LISTEN, *(_MAY_EMBED if options.deny_resources else ()))
 
     def stage(self, onward: Serve) -> Serve:
         def serve(call: Call) -> None:
@@ -54,8 +59,10 @@ class Policy(Filter):
         return request.with_params({"notifications": {**wanted, RESOURCES: uris}})
 
     def reply(self, reply: Message, request: Message, origin: Origin) -> Message:
-        if reply.result is None or request.method not in _LISTED:
+        if reply.result is None:
             return reply
+        if request.method not in _LISTED:
+            return success(self._without_denied_resources(dict(reply.result)))
         key, field = _LISTED[request.method]
         allows = self._allows_tool if key == "tools" else self._allows_uri
         if (entries := items(reply.result.get(key))) is None or not (key == "tools" or self._denied_resources):
@@ -65,19 +72,30 @@ class Policy(Filter):
     def news(self, message: Message, origin: Origin) -> Message:
         if message.method == subscriptions.RESOURCE_UPDATED and not self._allows_uri(message.param("uri")):
             raise RpcError(INVALID_PARAMS, "denied")
+        if message.method == tasks.MODERN_NOTIFICATION and self._denied_resources:
+            return message.with_params(self._without_denied_resources(dict(message.params or {})))
         return message
 
+    def _without_denied_resources(self, body: Fields) -> Fields:
+        """Edits a tool's result, a prompt, or a task that holds a result."""
+        edit(body, "content", self._withhold)
+        edit(body, "messages", lambda message: edit(message, "content", self._withhold))
+        edit(body, "result", lambda result: edit(result, "content", self._withhold))
+        return body
+
+    def _withhold(self, block: Fields) -> None:
+        if dig(block, "type") == "resource" and not self._allows_uri(dig(block, "resource", "uri")):
+            block.clear()
+            block.update(type="text", text="A resource was left out by the bridge's policy.")
+
     def _refusal(self, request: Message) -> str | None:
-        if request.method == "tools/call":
-            return (
-                None if self._allows_tool(request.param("name")) else "This tool is not allowed by the bridge's policy"
-            )
-        path = _URI_OF.get(request.method)
-        if (
-            path is None
-            or (path[0] == "ref" and request.param(*path) is None)
-            or self._allows_uri(request.param(*path))
-        ):
+        if request.method == "tools/call" and not self._allows_tool(request.param("name")):
+            return "This tool is not allowed by the bridge's policy"
+        if (path := _URI_OF.get(request.method)) is None:
+            return None
+        uri = request.param(*path)
+        is_of_a_prompt = uri is None and request.method == "completion/complete"
+        if is_of_a_prompt or self._allows_uri(uri):
             return None
         return "This resource is not allowed by the bridge's policy"
 
@@ -113,7 +131,6 @@ def refuse_ambiguity(data: bytes, messages: list[Message]) -> None:
         for members in (params, fields(params.get("ref")) or {}, fields(params.get("notifications")) or {}):
             if any(_JUDGED_KEYS.get(key.casefold(), key) != key for key in members):
                 raise refuse("a key differs from one of the protocol's only in letter case")
-        if (plain := method.strip().casefold()) in (*_URI_OF, *Policy.methods, "tools/call") and (
-            plain != method or message.id is None
-        ):
+        plain = method.strip().casefold()
+        if plain in _JUDGED_METHODS and (plain != method or message.id is None):
             raise refuse(f"it resembles a {plain} request")

@@ -1,17 +1,18 @@
 """Judges a value by a JSON Schema. Run as a module, it is a worker that does so for each pair of lines on its input."""
 
+import gc
 import json
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import jsonschema_rs
 
 from erabridge_adapters import codec, schemas
 
-DEEPEST, MOST_SUBSCHEMAS = 64, 10_000
-
+_DEEPEST, _MOST_SUBSCHEMAS = 64, 10_000
 _MOST_FAULTS, _LONGEST_FAULT = 8, 300
 _DIALECTS: dict[str, Any] = {
     "json-schema.org/draft/2020-12/schema": jsonschema_rs.Draft202012Validator,
@@ -22,20 +23,29 @@ _DIALECTS: dict[str, Any] = {
 }
 
 
-def judge(schema: bytes, value: bytes) -> dict[str, Any]:
-    """Gives `faults`, a list in words, or else `unusable`, which says what is wrong with the schema."""
+class Verdict(NamedTuple):
+    faults: Sequence[str] = ()
+    """What is wrong with the value."""
+    unusable: str | None = None
+    """What is wrong with the schema."""
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.faults and self.unusable is None
+
+
+def judge(schema: bytes, value: bytes) -> Verdict:
     if isinstance(validator := _compiled(schema), str):
-        return {"unusable": validator}
+        return Verdict(unusable=validator)
     try:
+        # JsonTextValidator would save this step, but its exact arithmetic takes seconds over 20 kB of `1e9999`.
         instance = codec.load(codec.Raw(value))
-        if b"\\ud" in value.lower():  # The validator takes no half of a surrogate pair.
+        if b"\\" in value and b"\\ud" in value.lower():  # The validator takes no half of a surrogate pair.
             instance = json.loads(json.dumps(instance, ensure_ascii=False).encode(errors="replace"))
-        errors = [] if validator.is_valid(instance) else list(islice(validator.iter_errors(instance), _MOST_FAULTS))
+        errors = () if validator.is_valid(instance) else islice(validator.iter_errors(instance), _MOST_FAULTS)
+        return Verdict([_shortened(f"at /{'/'.join(map(str, each.instance_path))}: {each.message}") for each in errors])
     except (ValueError, RecursionError) as error:
-        return {"faults": [f"the value cannot be checked: {error}"]}
-    return {
-        "faults": [f"at /{'/'.join(map(str, error.instance_path))}: {_shortened(error.message)}" for error in errors]
-    }
+        return Verdict([_shortened(f"the value cannot be checked: {error}")])
 
 
 @lru_cache(maxsize=4096)
@@ -62,18 +72,25 @@ def _compiled(source: bytes) -> Any:
 def _too_large(schema: Any) -> str | None:
     depths: list[int] = []
     schemas.rewrite(schema, lambda node, path: depths.append(len(path)))
-    if max(depths, default=0) > 2 * DEEPEST:
-        return f"it is nested deeper than {DEEPEST} levels"
-    return f"it has over {MOST_SUBSCHEMAS} subschemas" if len(depths) > MOST_SUBSCHEMAS else None
+    if max(depths, default=0) > 2 * _DEEPEST:
+        return f"it is nested deeper than {_DEEPEST} levels"
+    return f"it has over {_MOST_SUBSCHEMAS} subschemas" if len(depths) > _MOST_SUBSCHEMAS else None
 
 
 def _shortened(words: str) -> str:
-    """A message quotes the value first, and says what is wrong with it last."""
+    """A fault names the place first, then quotes the value, and says what is wrong with it last."""
     half = _LONGEST_FAULT // 2
     return words if len(words) <= _LONGEST_FAULT else f"{words[:half]} … {words[-half:]}"
 
 
-if __name__ == "__main__":
+def _work() -> None:
+    # Reading a value makes thousands of containers and no cycles, so the collector would run all the time for nothing.
+    gc.set_threshold(100_000)
     print(flush=True)
-    while schema_line := sys.stdin.buffer.readline():
-        print(json.dumps(judge(schema_line, sys.stdin.buffer.readline())), flush=True)
+    with open(sys.stdin.fileno(), "rb", buffering=1 << 20) as lines:
+        while schema := lines.readline():
+            print(json.dumps(judge(schema, lines.readline())), flush=True)
+
+
+if __name__ == "__main__":
+    _work()

@@ -5,9 +5,9 @@ import json
 import re
 import sys
 from functools import lru_cache
-from typing import Any
 
 from erabridge.access import schema_check
+from erabridge.access.schema_check import Verdict
 from erabridge.background import within
 from erabridge.limits import Limits
 from erabridge.upstream import reaper
@@ -23,11 +23,10 @@ def _is_linear(schema: bytes) -> bool:
     return len(schema) < _SAFE_SCHEMA_SIZE and _RISKY.search(schema) is None
 
 
-def judge_at_once(schema: bytes, value: bytes) -> dict[str, Any] | None:
+def judge_at_once(schema: bytes, value: bytes) -> Verdict | None:
     """The verdict, if it is sure to be quick."""
-    return (
-        schema_check.judge(schema, value) if len(schema) * len(value) < _SAFE_PRODUCT and _is_linear(schema) else None
-    )
+    is_quick = len(schema) * len(value) < _SAFE_PRODUCT and _is_linear(schema)
+    return schema_check.judge(schema, value) if is_quick else None
 
 
 class Workers:
@@ -38,25 +37,26 @@ class Workers:
         self._freed = asyncio.Event()
         self._busy = 0
 
-    async def judge(self, schema: bytes, value: bytes) -> dict[str, Any]:
+    async def judge(self, schema: bytes, value: bytes) -> Verdict:
         async with self._places:
             worker = await self._take()
             assert worker.stdin is not None and worker.stdout is not None
-            verdict: dict[str, Any] | None = None
+            verdict = None
             try:
                 async with asyncio.timeout(self._limits.validation):
                     worker.stdin.write(schema + b"\n" + value + b"\n")
                     line = await worker.stdout.readline()
-                verdict = json.loads(line) if line else None
+                verdict = Verdict(*json.loads(line)) if line else None
             except TimeoutError:
-                return {"unusable": f"it is too slow to check: {self._limits.describe('validation')}"}
+                return Verdict(unusable=f"it is too slow to check: {self._limits.describe('validation')}")
             finally:
                 self._busy -= 1
-                self._idle += [worker] if verdict is not None else []
                 self._freed.set()
                 if verdict is None:
                     reaper.kill(worker.pid)
-            return verdict or {"unusable": "the validator crashed on it"}
+                else:
+                    self._idle.append(worker)
+            return verdict or Verdict(unusable="the validator crashed on it")
 
     async def close(self) -> None:
         workers, self._idle = self._idle, []

@@ -1,22 +1,25 @@
 """`--validate`: arguments are checked against `inputSchema`, and structured results against `outputSchema`."""
 
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
+from erabridge.access.recent import Recent
+from erabridge.access.schema_check import Verdict
 from erabridge.access.schema_workers import Workers, judge_at_once
 from erabridge.background import Shared, now
-from erabridge.calls import Call, Origin, Relay, Serve, exchange, serve_later
+from erabridge.calls import Call, LegacyClient, Origin, Relay, Serve, exchange, serve_later
 from erabridge.limits import Limits
 from erabridge.route.tool_index import pages_of_tools
 from erabridge_adapters.codec import Fields, dig, encode, fields, items, string
 from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message, RpcError, success, tool_error
 
 _FRESH_FOR = 5.0
-_MOST_REMEMBERED = 10_000
 
-_Schemas = tuple[bytes, bytes | None]
+
+class _Schemas(NamedTuple):
+    input: bytes
+    output: bytes | None
 
 
 @dataclass
@@ -31,39 +34,40 @@ class _Listing:
 class Validation:
     def __init__(self, limits: Limits, onward: Serve) -> None:
         self._onward, self.workers = onward, Workers(limits)
-        self._listings: OrderedDict[Hashable, _Listing] = OrderedDict()
-        self._outputs_of_tasks: OrderedDict[Hashable, bytes] = OrderedDict()
+        self._modern_listings = Recent[tuple[str, str], _Listing]()
+        self._legacy_listings: dict[LegacyClient, _Listing] = {}
+        self.outputs_of_tasks = Recent[str | None, bytes]()
 
     def serve(self, call: Call) -> None:
         request = call.request
         if request.method == "tools/call":
             listing = self._listing_for(call.origin)
             schemas = listing.tools.get(string(request.param("name")) or "")
-            if (
-                schemas
-                and now() - listing.fetched_at < _FRESH_FOR
-                and judge_at_once(schemas[0], _arguments(request)) == _SOUND
-            ):
-                return self._forward(call, schemas[1])
+            is_fresh = now() - listing.fetched_at < _FRESH_FOR
+            if schemas and is_fresh and _is_plainly_sound(schemas.input, _arguments(request)):
+                return self._forward(call, schemas.output)
             return serve_later(call, self._check_arguments(call, listing))
         if request.method in ("tasks/get", "tasks/result"):
-            return self._forward(call, self._outputs_of_tasks.get(string(request.param("taskId"))))
+            return self._forward(call, self.outputs_of_tasks.get(string(request.param("taskId"))))
         if request.method == "tools/list":
             self._listing_for(call.origin).fetched_at = float("-inf")  # The client may know of a change.
         return self._onward(call)
 
-    def remember_task(self, id: str, output: bytes) -> None:
-        _put(self._outputs_of_tasks, id, output)
-
-    async def verdict(self, schema: bytes, value: bytes) -> dict[str, Any]:
+    async def verdict(self, schema: bytes, value: bytes) -> Verdict:
         return judge_at_once(schema, value) or await self.workers.judge(schema, value)
 
     def _forward(self, call: Call, output: bytes | None) -> None:
         (call if output is None else _Checked(call, self, output)).hand_to(self._onward)
 
     def _listing_for(self, origin: Origin) -> _Listing:
-        key = (origin.caller.name, id(origin.envelope) if origin.client else origin.envelope.session_key)
-        return self._listings.get(key) or _put(self._listings, key, _Listing())
+        if (client := origin.client) is not None:
+            if client not in self._legacy_listings:
+                self._legacy_listings[client] = _Listing()
+                client.farewells.append(lambda: self._legacy_listings.pop(client))
+            return self._legacy_listings[client]
+        if (key := (origin.caller.name, origin.envelope.session_key)) not in self._modern_listings:
+            self._modern_listings[key] = _Listing()
+        return self._modern_listings[key]
 
     async def _fetch(self, listing: _Listing, origin: Origin) -> None:
         tools, began = {}, now()
@@ -71,7 +75,7 @@ class Validation:
         async for page in pages_of_tools(lambda request: exchange(self._onward, request, origin), params):
             for tool in filter(None, map(fields, items(page.get("tools")) or ())):
                 output = None if dig(tool, "outputSchema") is None else encode(tool["outputSchema"])
-                tools[string(tool.get("name")) or ""] = (encode(tool.get("inputSchema")), output)
+                tools[string(tool.get("name")) or ""] = _Schemas(encode(tool.get("inputSchema")), output)
         listing.tools, listing.fetched_at = tools, began
 
     async def _check_arguments(self, call: Call, listing: _Listing) -> Message | None:
@@ -81,22 +85,19 @@ class Validation:
         for fresh_since in (began - _FRESH_FOR, began - 0.1):
             if listing.fetched_at < fresh_since:
                 await listing.fetching.get(lambda: self._fetch(listing, call.origin))
-            schemas = listing.tools.get(name)
-            verdict = {"faults": []} if schemas is None else await self.verdict(schemas[0], _arguments(request))
-            if schemas is not None and verdict == _SOUND:
-                self._forward(call, schemas[1])
+            if (schemas := listing.tools.get(name)) is None:
+                continue
+            verdict = await self.verdict(schemas.input, _arguments(request))
+            if verdict.is_sound:
+                self._forward(call, schemas.output)
                 return None
-            if "unusable" in verdict:
-                raise RpcError(
-                    INTERNAL_ERROR,
-                    f"The inputSchema of {name!r} cannot be used, so the tool was not run: {verdict['unusable']}",
-                )
+            if verdict.unusable is not None:
+                words = f"The inputSchema of {name!r} cannot be used, so the tool was not run: {verdict.unusable}"
+                raise RpcError(INTERNAL_ERROR, words)
         if schemas is None:
-            raise RpcError(
-                INVALID_PARAMS,
-                f"Unknown tool {name!r}: the server does not list it, so its arguments cannot be checked",
-            )
-        words = _listed(f"The tool {name!r} was not run. Correct its arguments and call it again:", verdict["faults"])
+            words = f"Unknown tool {name!r}: the server does not list it, so its arguments cannot be checked"
+            raise RpcError(INVALID_PARAMS, words)
+        words = _listed(f"The tool {name!r} was not run. Correct its arguments and call it again:", verdict.faults)
         if call.origin.client is not None and request.param("task") is not None:
             raise RpcError(INVALID_PARAMS, words)
         return tool_error(words, modern=call.origin.client is None)
@@ -112,30 +113,30 @@ class _Checked(Relay):
         is_inlined = self.request.method == "tasks/get"
         result = fields((reply.result or {}).get("result")) if is_inlined else reply.result
         if result is not None and (task := string(result.get("taskId")) or string(dig(result, "task", "taskId"))):
-            self._validation.remember_task(task, self._schema)
+            self._validation.outputs_of_tasks[task] = self._schema
         elif result is not None and "content" in result and dig(result, "isError") is not True:
             value = encode(result["structuredContent"]) if "structuredContent" in result else None
-            if value is None or judge_at_once(self._schema, value) != _SOUND:
+            if value is None or not _is_plainly_sound(self._schema, value):
                 return serve_later(self.parent, self._judged(reply, result, value, is_inlined))
         return self.parent.finish(reply)
 
     async def _judged(self, reply: Message, result: Fields, value: bytes | None, is_inlined: bool) -> Message:
-        verdict = {"faults": ["it has none"]} if value is None else await self._validation.verdict(self._schema, value)
-        if verdict == _SOUND:
+        verdict = Verdict(["it has none"]) if value is None else await self._validation.verdict(self._schema, value)
+        if verdict.is_sound:
             return reply
-        faults = verdict.get("faults") or [f"the schema cannot be used: {verdict['unusable']}"]
+        faults = verdict.faults or [f"the schema cannot be used: {verdict.unusable}"]
         words = _listed("The tool ran, but its structured content does not match its outputSchema:", faults)
         # The tool has run, so all that it returned is still given, as text.
         unchecked = [] if value is None else [{"type": "text", "text": value.decode(errors="replace")}]
         content = [{"type": "text", "text": words}, *(items(result["content"]) or ()), *unchecked]
-        failed = {key: member for key, member in result.items() if key != "structuredContent"} | {
-            "content": content,
-            "isError": True,
-        }
+        failed = {**result, "content": content, "isError": True}
+        failed.pop("structuredContent", None)
         return success({**(reply.result or {}), "result": failed} if is_inlined else failed)
 
 
-_SOUND: dict[str, Any] = {"faults": []}
+def _is_plainly_sound(schema: bytes, value: bytes) -> bool:
+    verdict = judge_at_once(schema, value)
+    return verdict is not None and verdict.is_sound
 
 
 def _arguments(request: Message) -> bytes:
@@ -143,12 +144,5 @@ def _arguments(request: Message) -> bytes:
     return b"{}" if arguments == b"null" else arguments
 
 
-def _listed(heading: str, faults: list[str]) -> str:
+def _listed(heading: str, faults: Sequence[str]) -> str:
     return "\n- ".join([heading, *faults])
-
-
-def _put(recent: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    recent[key] = value
-    if len(recent) > _MOST_REMEMBERED:
-        recent.popitem(last=False)
-    return value
