@@ -137,6 +137,7 @@ class HttpWire(Wire):
     async def open(self) -> None:
         import aiohttp
 
+        self._proxy = _proxy_for(self.url)
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=10)
         self.http = aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
 
@@ -177,7 +178,9 @@ class HttpWire(Wire):
         sent = {name: value for name, value in {**self.headers, **headers}.items() if value}
         try:
             # Credentials follow a redirect only to the same path with a slash added.
-            async with self.http.request(method, url, data=data, headers=sent, allow_redirects=False) as response:
+            async with self.http.request(
+                method, url, data=data, headers=sent, allow_redirects=False, proxy=self._proxy
+            ) as response:
                 if (
                     response.status in (307, 308)
                     and url == self.url
@@ -253,6 +256,22 @@ class SseWire(HttpWire):
         if not self._inbox.done():
             self._inbox.set_exception(WireError("the event stream named no endpoint"))
         self.gone("the server closed its event stream")
+
+
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's `trust_env` would also send a credential from .netrc, where a case means to send none."""
+    from urllib.request import getproxies, proxy_bypass
+
+    with contextlib.suppress(ValueError):  # The request will say that the URL is not valid.
+        parts = urlsplit(url)
+        is_near = parts.hostname in ("localhost", "::1") or str(parts.hostname).startswith("127.")
+        if (
+            not is_near
+            and (proxy := getproxies().get(parts.scheme))
+            and not proxy_bypass(parts.netloc.rpartition("@")[2])
+        ):
+            return proxy if "://" in proxy else f"http://{proxy}"
+    return None
 
 
 async def events_of(response: Any) -> AsyncIterator[tuple[str, str]]:

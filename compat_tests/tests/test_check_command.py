@@ -1,5 +1,6 @@
 """`erabridge check` as a command: its outputs, its files and its exit codes."""
 
+import asyncio
 import json
 import sys
 from html.parser import HTMLParser
@@ -13,7 +14,7 @@ from erabridge.cli.kit import named_calls
 from erabridge.options import StartError
 from erabridge_compat.check.checklist import checklist
 from erabridge_compat.check.runner import check
-from erabridge_compat.subject import NamedCall, Subject
+from erabridge_compat.subject import CannotRunError, NamedCall, Subject
 from harness import ALL, MODERN, NEWEST_LEGACY, command, free_port
 
 MARKUP = '<script>alert(1)</script>"><img src=x>[bold red]\x1b[2J\u202e]]>\ud83d'
@@ -172,6 +173,22 @@ def test_a_key_in_a_commands_addresses_and_headers_is_hidden():
 def test_headers_that_are_set_for_another_server_stay_behind(monkeypatch):
     monkeypatch.setenv("ERABRIDGE_HEADER_OTHER", "Authorization: Bearer another-servers")
     assert "another-servers" not in str(Subject("https://mcp.example").bridged().env)
+
+
+async def test_the_proxy_is_used_for_all_but_this_machine(rig, monkeypatch):
+    asked = []
+
+    async def proxy(reader, writer):
+        asked.append((await reader.readline()).split()[1])
+        writer.close()
+
+    async with await asyncio.start_server(proxy, "127.0.0.1", 0) as listener:
+        monkeypatch.setenv("http_proxy", f"127.0.0.1:{listener.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        await Subject(await rig.mock(MODERN, "http")).find_revisions()
+        with pytest.raises(CannotRunError):
+            await Subject("http://mcp.invalid/mcp").find_revisions()
+    assert set(asked) == {b"http://mcp.invalid/mcp"}
 
 
 async def test_the_checklist_follows_the_server(rig):

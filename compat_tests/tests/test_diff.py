@@ -101,7 +101,8 @@ async def test_another_spelling_of_a_schema_is_no_difference(rig):
 @pytest.mark.parametrize(("server", "front"), [*((MODERN, each) for each in ALL[:-1]), (ALL[0], MODERN), ALL[-2:]])
 async def test_a_server_is_the_same_as_itself_in_another_revision(rig, server, front):
     url, lab = await rig.mock(server, "http"), Lab(rig.folder)
-    calls = [NamedCall(name) for name in ("media", "primes", "fail", "absent")]
+    calls = [NamedCall("media"), NamedCall("fail"), NamedCall("forbidden", expect="denied")]
+    calls += [NamedCall("primes")] if server == MODERN else []
     async with lab.stack:
         assert await differences(url, await lab.bridge(url, front=front), calls) == []
 
@@ -126,6 +127,8 @@ async def test_the_command_exits_0_1_or_2_and_runs_only_named_calls(rig):
             "Differences: 1, of which 1 break callers.",
         ],
     )
+    status, _, err = await command("diff", old, new, "--call", "wether", "{}")
+    assert status == 2 and "neither server has the tool 'wether'" in err
     status, _, err = await command("diff", old, "erabridge-no-such-program")
     assert status == 2 and "cannot start erabridge-no-such-program" in err
 

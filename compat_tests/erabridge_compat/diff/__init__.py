@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from erabridge_compat.diff.changes import ABSENT, Path, breaks, changes
-from erabridge_compat.diff.snapshot import snapshot
-from erabridge_compat.subject import Subject
+from erabridge_compat.diff.snapshot import lacks_tool, snapshot
+from erabridge_compat.subject import CannotRunError, Subject
 
 _LONGEST_SHOWN = 120
 
@@ -30,6 +30,9 @@ async def compare(old: Subject, new: Subject) -> list[Difference]:
     def hide(text: str) -> str:
         return new.hide_secrets(old.hide_secrets(text))
 
+    for number, call in enumerate(old.calls, 1):
+        if call.expect == "result" and all(lacks_tool(seen, number, call) for seen in (before, after)):
+            raise CannotRunError(f"neither server has the tool {call.name!r}, so its calls cannot be compared")
     return [
         Difference(kind, hide(name), _in_words(*change, hide), breaks(kind, *change))
         for kind, name in dict.fromkeys([*before, *after])

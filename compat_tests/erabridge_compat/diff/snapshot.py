@@ -11,8 +11,11 @@ from erabridge_adapters.messages import Message, request, success
 from erabridge_compat import first
 from erabridge_compat.client import Client
 from erabridge_compat.protocol import TASKS, Json, ProtocolError, at, has_experimental_tasks
-from erabridge_compat.subject import LISTS, CannotRunError, Subject, entries_of, offers, questions_for
+from erabridge_compat.subject import LISTS, CannotRunError, NamedCall, Subject, entries_of, offers, questions_for
 from erabridge_compat.wires import WireError
+
+Snapshot = dict[tuple[str, str], Any]
+"""By kind and name."""
 
 _WAIT = 300
 _KINDS = {"tools": "tool", "prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
@@ -29,11 +32,11 @@ _FIELDS_SINCE = {
 }
 
 
-async def snapshot(subject: Subject, revisions: Collection[str]) -> dict[tuple[str, str], Any]:
-    """By kind and name, as a client of the oldest of the revisions would see it."""
+async def snapshot(subject: Subject, revisions: Collection[str]) -> Snapshot:
+    """As a client of the oldest of the revisions would see it."""
     common, both_declare_tasks = min(revisions), all(map(has_experimental_tasks, revisions))
     revision, greeting = next(iter(subject.greetings.items()))
-    chain, seen = Chain(common, revision), dict[tuple[str, str], Any]()
+    chain, seen = Chain(common, revision), Snapshot()
     try:
         async with subject.client(revision, questions_for(common)) as client, asyncio.timeout(_WAIT):
             for kind in (kind for kind in LISTS if offers(greeting, kind)):
@@ -44,13 +47,22 @@ async def snapshot(subject: Subject, revisions: Collection[str]) -> dict[tuple[s
                         entry["taskSupport"] = at(entry, "execution", "taskSupport") or "forbidden"
                     seen[_KINDS[kind], str(entry.get(key))] = _normal(_known_to(common, entry))
             for number, call in enumerate(subject.calls, 1):
-                seen["call", f"{call.name} (#{number})"] = await _outcome(client, chain, call.params)
+                seen[_key_of(number, call)] = await _outcome(client, chain, call.params)
     except (WireError, ProtocolError, TimeoutError) as error:
         raise CannotRunError(subject.hide_secrets(f"{subject.name}: {str(error) or 'it did not answer'}")) from None
     declared = greeting.get("capabilities") or {}
     has_tasks = at(declared, "extensions", TASKS) is not None or "tasks" in declared
     capabilities = _known_to(common, codec.load(without_tasks(declared)) | ({"tasks": {}} if has_tasks else {}))
     return seen | {("capability", name): value for name, value in _flattened(capabilities)}
+
+
+def lacks_tool(seen: Snapshot, number: int, call: NamedCall) -> bool:
+    """A tool may work without being listed, so only a call that also failed says so."""
+    return ("tool", call.name) not in seen and bool(seen[_key_of(number, call)].keys() & {"error", "isError"})
+
+
+def _key_of(number: int, call: NamedCall) -> tuple[str, str]:
+    return "call", f"{call.name} (#{number})"
 
 
 async def _entries(client: Client, kind: str) -> list[Any]:
