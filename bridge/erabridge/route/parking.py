@@ -164,7 +164,7 @@ class Conversation(Call):
         limits = self._parking.limits
         expiry = later(limits.answer_wait, self.cancel, f"The client did not answer: {limits.describe('answer_wait')}")
         self._stay, self._waiting = (ticket, expiry), None
-        asked = carried.with_questions_for(call, {"inputRequests": questions.input_requests(self._requests())})
+        asked = carried.for_client_of(call, {"inputRequests": questions.input_requests(self._requests())})
         call.finish(success({"resultType": "input_required", **asked, "requestState": handle}))
 
     def _check_declared(self, call: Call) -> None:

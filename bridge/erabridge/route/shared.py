@@ -74,15 +74,16 @@ class SharedSession:
         """Whether an error is the server's way of asking, and is now being dealt with."""
         if call.request.method not in CARRIERS or call.cancelled or not questions.url_questions_in(error):
             return False
-        serve_later(call, self._url_questions.ask(call, error, self._chains[call.origin.revision], self.serve))
+        serve_later(call, self._url_questions.ask(call, error, self._chains[NEWEST_MODERN], self.serve))
         return True
 
     def follow_task(self, call: Call, created: Fields, chain: Chain) -> None:
-        source = self._tasks.begin(Report.read(created["task"]), call.request, chain)
+        report = Report.read(created["task"])
         if tasks.has_extension(call.origin.envelope.capabilities) and not call.cancelled:
+            source = self._tasks.begin(report, call.request, self._chains[NEWEST_MODERN])
             modern_face.present(self._pool.board, call, source, created.get("_meta"))
         else:
-            source.wait_for(call)
+            self._tasks.begin(report, call.request, chain).wait_for(call)
 
     def close_when_unused(self) -> None:
         if self._tasks:

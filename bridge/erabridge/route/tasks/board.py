@@ -8,16 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from erabridge.background import later, spawn
-from erabridge.calls import Call, Caller, Origin
+from erabridge.calls import Call, Caller
 from erabridge.handles import Sealer
 from erabridge.limits import Limits
+from erabridge.route.carried import newest_origin
 from erabridge.route.tasks.task import FORMAT, Task
 from erabridge.state.store import Row, Store, StoreError
 from erabridge_adapters.codec import Fields, Raw, dig, fields
 from erabridge_adapters.era import keys, tasks
-from erabridge_adapters.era.envelope import Envelope
 from erabridge_adapters.messages import INTERNAL_ERROR, RpcError
-from erabridge_adapters.revisions import NEWEST_MODERN, Era
+from erabridge_adapters.revisions import Era
 
 _PURPOSE = "task"
 _MOST_IDLE_POLLS_A_SECOND = 200
@@ -50,7 +50,7 @@ class Board:
     def create(self, call: Call, face: Era) -> Task:
         key = f"{time.time_ns():020}-{secrets.token_hex(8)}"
         id = self._sealer.seal(key, _PURPOSE, self._server, call.origin.caller.name)
-        origin = Origin(call.origin.caller, call.origin.revision, call.origin.envelope)
+        origin = newest_origin(call.origin.caller, call.origin.envelope.meta)
         self._hold(task := Task(key, id, call.request, origin, face))
         self._save(task)
         return task
@@ -123,8 +123,7 @@ class Board:
             record = fields(Raw(row.record)) or {}
             if dig(record, "format") != FORMAT:
                 raise ValueError
-            envelope = Envelope({keys.CAPABILITIES: record["capabilities"]})
-            task = Task.restore(key, record, Origin(caller, NEWEST_MODERN, envelope))
+            task = Task.restore(key, record, newest_origin(caller, {keys.CAPABILITIES: record["capabilities"]}))
         except (ValueError, KeyError, TypeError):
             raise RpcError(
                 INTERNAL_ERROR, "The task's record in the store is damaged, or from a newer release"

@@ -59,7 +59,7 @@ async def serve(board: Board, call: Call) -> Message:
     view: Fields = {}
     if request.method == "tasks/get":
         await within(SERVER_WAIT, task.refresh())
-        view = carried.with_questions_for(call, task.state.modern(task.asked))
+        view = carried.for_client_of(call, task.state.modern(task.asked))
     elif request.method == "tasks/update":
         require_here(task)
         for key, answer in carried.answers_of(call, task.asked).items():
@@ -119,7 +119,7 @@ class _Listen(Relay):
         super().cancel(reason)
 
     def _report(self, task: Task) -> None:
-        news = notification(tasks.MODERN_NOTIFICATION, carried.with_questions_for(self, task.state.modern(task.asked)))
+        news = notification(tasks.MODERN_NOTIFICATION, carried.for_client_of(self, task.state.modern(task.asked)))
         self.parent.emit(subscriptions.tagged(news, self.request))
 
     def _stop_watching(self) -> None:

@@ -11,6 +11,7 @@ from erabridge.route.rounds import final_reply, is_interim
 from erabridge.route.tasks.board import Board
 from erabridge.route.tasks.modern_face import announce
 from erabridge.route.tasks.task import Task
+from erabridge_adapters.chain import Chain
 from erabridge_adapters.era import tasks
 from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RpcError, success
 
@@ -28,11 +29,14 @@ class Promotable(Relay):
 
     def finish(self, reply: Message) -> None:
         self._timer.cancel()
-        if isinstance(task := self.parent, Task) and is_interim(reply):
-            send = partial(send_as, task, self._onward)
-            serve_later(task, final_reply(send, self.request, reply, task, self._limits))
-        else:
-            super().finish(reply)
+        if not isinstance(task := self.parent, Task):
+            return super().finish(reply)
+        own, tasks_own = self.origin.revision, task.origin.revision
+        original = Chain(own, tasks_own).to_server(self.request)
+        if not is_interim(reply := Chain(tasks_own, own).to_client(reply, original)):
+            return super().finish(reply)
+        send = partial(send_as, task, self._onward)
+        return serve_later(task, final_reply(send, original, reply, task, self._limits))
 
     def cancel(self, reason: str | None = None) -> None:
         self._timer.cancel()

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from erabridge.calls import Call, Origin, Serve
+from erabridge.calls import Call, Serve
+from erabridge.route.carried import newest_origin
 from erabridge.route.server_questions import ServerQuestions
 from erabridge.route.tasks.legacy_source import LegacyTasks
 from erabridge.route.tasks.modern_face import follow
@@ -13,7 +14,6 @@ from erabridge.upstream.connection import Connection
 from erabridge.upstream.server import Server
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import Fields, canonical, dig, fields
-from erabridge_adapters.era.envelope import Envelope
 from erabridge_adapters.era.tasks import Report
 from erabridge_adapters.messages import Message
 from erabridge_adapters.revisions import NEWEST_MODERN
@@ -31,7 +31,7 @@ class Recovery:
         report = Report(dig(address, "id"), None, state.message, None, state.ttl_ms, state.poll_interval_ms)
         if dig(address, "era") == "modern":
             envelope = fields(address["envelope"]) or {}
-            task.origin, task.questions = Origin(task.origin.caller, NEWEST_MODERN, Envelope(envelope)), {}
+            task.origin, task.questions = newest_origin(task.origin.caller, envelope), {}
             task.attach(source := ModernTask(partial(send_as, task, self._serve_modern), report, envelope, wait))
             follow(task, source)
             return True

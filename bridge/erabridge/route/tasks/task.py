@@ -9,11 +9,12 @@ from typing import Any
 from erabridge.calls import Call, Origin, Question
 from erabridge.route.tasks.source import Source
 from erabridge_adapters import codec
+from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import Fields, dig, fields
 from erabridge_adapters.era import questions, tasks
 from erabridge_adapters.era.tasks import Outcome, State
 from erabridge_adapters.messages import Message, request
-from erabridge_adapters.revisions import Era
+from erabridge_adapters.revisions import MODERN, Era
 
 FORMAT = 1
 DEFAULT_TTL_MS = 3_600_000
@@ -141,6 +142,7 @@ class Task(Call):
         state, outcome = self.state, self.state.outcome
         record = {
             "format": FORMAT,
+            "revision": self.origin.revision.name,
             "face": self.face,
             "call": self.request,
             "born": self.born,
@@ -158,10 +160,12 @@ class Task(Call):
         state = dig(record, "state")
         task = cls(key, state["id"], _message(record["call"]), origin, dig(record, "face"))
         task.born, task.state, task._asked = dig(record, "born"), State(**state), dig(record, "asked")
+        since_then = Chain(origin.revision, dig(record, "revision") or min(MODERN))
         if outcome := fields(record["outcome"]):
-            task.state.outcome = Outcome(_message(outcome["reply"]), dig(outcome, "cancelled"))
+            reply = since_then.to_client(_message(outcome["reply"]), task.request)
+            task.state.outcome = Outcome(reply, dig(outcome, "cancelled"))
         for name, asked in (fields(record["questions"]) or {}).items():
-            task.questions[name] = Question(_message(asked), lambda reply: None)
+            task.questions[name] = Question(since_then.to_client(_message(asked)), lambda reply: None)
             task.questions[name].drop()
         return task
 
