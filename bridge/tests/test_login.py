@@ -414,6 +414,14 @@ async def test_a_taken_callback_port_is_replaced_or_named(lab):
         assert (await command("login", server.url, env=BROWSER))[0] == 0
 
 
+async def test_a_given_client_does_not_inherit_the_callback_port_of_a_registered_one(lab):
+    server = await Watched().start(lab)
+    await login(server, "--callback-port", port := free_port())
+    server.access.clear(), server.refresh.clear()
+    assert await login(server, "--client-id", "given") == (0, ANY)
+    assert urlsplit(server.last("/authorization").query["redirect_uri"]).port != port
+
+
 async def test_client_credentials_need_no_user_and_the_secret_is_not_saved(lab, tmp_path):
     server = await Protected().start(lab)
     served = await lab.serve(
