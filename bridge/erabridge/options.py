@@ -67,7 +67,7 @@ class Options:
     trace: bool = option(False, SERVER, "Show both sides' messages on stderr.")
 
     front: str | None = option(
-        None, POLICY, "Speak only this revision to clients, or a range such as '>=2025-06-18'.", "REVISIONS"
+        None, POLICY, "Speak only this revision to clients, or a range such as '>=YYYY-MM-DD'.", "REVISIONS"
     )
     validate: bool = option(False, POLICY, "Check arguments and structured results against the tools' schemas.")
     allow_tools: Sequence[str] = option((), POLICY, "Offer only the tools that match.", "GLOB", "--allow-tool")
@@ -126,7 +126,9 @@ class Access:
 
     tokens: str | None = option(None, CALLERS, "Callers and their bearer tokens, one NAME TOKEN a line.", "FILE")
     issuer: str | None = option(None, CALLERS, "Accept this OAuth issuer's access tokens.", "URL")
-    scopes: Sequence[str] = option((), CALLERS, "A scope that the issuer's tokens must have.", "SCOPE", "--scope")
+    scopes: Sequence[str] = option(
+        (), CALLERS, "A scope that tokens must have; 'read<admin' lets admin stand for read.", "SCOPE", "--scope"
+    )
     audience: str | None = option(None, CALLERS, "The tokens' audience, if it is not the bridge's URL.", "AUDIENCE")
     forward_auth: bool = option(False, CALLERS, "Pass callers' credentials to an HTTP server that checks them.")
     no_auth: bool = option(False, CALLERS, "Let anybody call, even from other machines.")

@@ -231,7 +231,7 @@ async def test_without_resource_metadata_the_issuer_is_the_servers_origin(lab, s
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"issuer": "ORIGIN/"}, "names another issuer"),
+        ({"issuer": "ORIGIN/other"}, "names another issuer"),
         ({"resource": "ORIGIN/other"}, "for another resource"),
         ({"resource": "ORIGIN#part"}, "for another resource"),
         ({"code_challenge_methods_supported": None}, "PKCE"),
@@ -248,6 +248,13 @@ async def test_unsound_metadata_ends_a_login_before_anybody_is_asked(lab, change
     server.publish(**json.loads(json.dumps(changes).replace("ORIGIN", server.origin)))
     status, said = await login(server)
     assert (status, words in said, server.log, "/registration" in server.bodies) == (2, True, [], False), said
+
+
+async def test_a_bare_origins_slash_makes_no_other_issuer(lab):
+    server = await Watched().start(lab)
+    server.publish(issuer=server.origin + "/")
+    server.instead["/registration"] = (400, {"error": "was_reached"})
+    assert "was_reached" in (await login(server))[1]
 
 
 async def test_a_login_page_reaches_the_browser_as_one_argument(lab):

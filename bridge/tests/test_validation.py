@@ -10,6 +10,7 @@ from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import TOOLS
 from harness import ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, json_of, reaches, scripted, task_of
 from test_http_faults import site
+from test_notifications import listen
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
@@ -122,3 +123,11 @@ async def test_a_structured_result_is_checked_and_nothing_of_it_is_lost(lab, mon
         else await client.request("tasks/result", task)
     )
     assert "it has none" in text_of(ended)
+
+
+async def test_the_result_in_a_tasks_notification_is_checked_too(lab, monkeypatch):
+    monkeypatch.setitem(TOOLS["job"].extra, "outputSchema", NUMBER)
+    client, _ = await lab.pair(MODERN, NEWEST_LEGACY, "http", capabilities=WITH_TASKS, validate=True)
+    await listen(client, taskIds=[(await task_of(client, "job"))["taskId"]])
+    await client.wait_until(lambda: any("result" in news for news in client.heard("notifications/tasks")))
+    assert "it has none" in text_of(client.heard("notifications/tasks")[-1]["result"])

@@ -61,7 +61,7 @@ class IssuerKeys:
         await asyncio.sleep(max(0, self._tried_at + _BETWEEN_FETCHES - time.monotonic()))
         self._tried_at = time.monotonic()
         try:
-            metadata = await issuer_metadata(self._web, self.issuer, forgives_a_slash=True)
+            metadata = await issuer_metadata(self._web, self.issuer)
             if metadata is None or (listing := await self._web.get_json(str(metadata.get("jwks_uri")))) is None:
                 raise LoginError("it publishes no metadata, or no keys")
         except LoginError as error:

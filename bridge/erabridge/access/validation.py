@@ -7,11 +7,12 @@ from typing import NamedTuple
 from erabridge.access.recent import Recent
 from erabridge.access.schema_check import Verdict
 from erabridge.access.schema_workers import Workers, judge_at_once
-from erabridge.background import Shared, now
+from erabridge.background import Shared, now, spawn
 from erabridge.calls import Call, LegacyClient, Origin, Relay, Serve, exchange, serve_later
 from erabridge.limits import Limits
 from erabridge.route.tool_index import pages_of_tools
 from erabridge_adapters.codec import Fields, dig, encode, fields, items, string
+from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import INTERNAL_ERROR, INVALID_PARAMS, Message, RpcError, success, tool_error
 
 _FRESH_FOR = 5.0
@@ -49,12 +50,29 @@ class Validation:
             return serve_later(call, self._check_arguments(call, listing))
         if request.method in ("tasks/get", "tasks/result"):
             return self._forward(call, self.outputs_of_tasks.get(string(request.param("taskId"))))
+        if request.method == LISTEN:
+            return _CheckedListen(call, self).hand_to(self._onward)
         if request.method == "tools/list":
             self._listing_for(call.origin).fetched_at = float("-inf")  # The client may know of a change.
         return self._onward(call)
 
     async def verdict(self, schema: bytes, value: bytes) -> Verdict:
         return judge_at_once(schema, value) or await self.workers.judge(schema, value)
+
+    async def judged(self, schema: bytes, result: Fields) -> Fields:
+        """A tool's result, made an error unless its structured content is sound."""
+        value = encode(result["structuredContent"]) if "structuredContent" in result else None
+        verdict = Verdict(["it has none"]) if value is None else await self.verdict(schema, value)
+        if verdict.is_sound:
+            return result
+        faults = verdict.faults or [f"the schema cannot be used: {verdict.unusable}"]
+        words = _listed("The tool ran, but its structured content does not match its outputSchema:", faults)
+        # The tool has run, so all that it returned is still given, as text.
+        unchecked = [] if value is None else [{"type": "text", "text": value.decode(errors="replace")}]
+        content = [{"type": "text", "text": words}, *(items(result["content"]) or ()), *unchecked]
+        failed = {**result, "content": content, "isError": True}
+        failed.pop("structuredContent", None)
+        return failed
 
     def _forward(self, call: Call, output: bytes | None) -> None:
         (call if output is None else _Checked(call, self, output)).hand_to(self._onward)
@@ -110,28 +128,41 @@ class _Checked(Relay):
 
     def finish(self, reply: Message) -> None:
         self.handler = None
-        is_inlined = self.request.method == "tasks/get"
-        result = fields((reply.result or {}).get("result")) if is_inlined else reply.result
+        result = fields((reply.result or {}).get("result")) if self.request.method == "tasks/get" else reply.result
         if result is not None and (task := string(result.get("taskId")) or string(dig(result, "task", "taskId"))):
             self._validation.outputs_of_tasks[task] = self._schema
-        elif result is not None and "content" in result and dig(result, "isError") is not True:
-            value = encode(result["structuredContent"]) if "structuredContent" in result else None
-            if value is None or not _is_plainly_sound(self._schema, value):
-                return serve_later(self.parent, self._judged(reply, result, value, is_inlined))
+        elif result is not None and _is_in_doubt(self._schema, result):
+            return serve_later(self.parent, self._judged(reply, result))
         return self.parent.finish(reply)
 
-    async def _judged(self, reply: Message, result: Fields, value: bytes | None, is_inlined: bool) -> Message:
-        verdict = Verdict(["it has none"]) if value is None else await self._validation.verdict(self._schema, value)
-        if verdict.is_sound:
-            return reply
-        faults = verdict.faults or [f"the schema cannot be used: {verdict.unusable}"]
-        words = _listed("The tool ran, but its structured content does not match its outputSchema:", faults)
-        # The tool has run, so all that it returned is still given, as text.
-        unchecked = [] if value is None else [{"type": "text", "text": value.decode(errors="replace")}]
-        content = [{"type": "text", "text": words}, *(items(result["content"]) or ()), *unchecked]
-        failed = {**result, "content": content, "isError": True}
-        failed.pop("structuredContent", None)
-        return success({**(reply.result or {}), "result": failed} if is_inlined else failed)
+    async def _judged(self, reply: Message, result: Fields) -> Message:
+        judged = await self._validation.judged(self._schema, result)
+        return success({**(reply.result or {}), "result": judged} if self.request.method == "tasks/get" else judged)
+
+
+class _CheckedListen(Relay):
+    """A task's last notification holds its result."""
+
+    def __init__(self, parent: Call, validation: Validation) -> None:
+        super().__init__(parent, parent.request)
+        self._validation = validation
+
+    def emit(self, notification: Message) -> None:
+        schema = self._validation.outputs_of_tasks.get(string(notification.param("taskId")))
+        result = fields((notification.params or {}).get("result"))
+        if schema is not None and result is not None and _is_in_doubt(schema, result):
+            spawn(self._emit_judged(notification, schema, result))
+        else:
+            self.parent.emit(notification)
+
+    async def _emit_judged(self, notification: Message, schema: bytes, result: Fields) -> None:
+        self.parent.emit(notification.with_params({"result": await self._validation.judged(schema, result)}))
+
+
+def _is_in_doubt(schema: bytes, result: Fields) -> bool:
+    if "content" not in result or dig(result, "isError") is True:
+        return False
+    return "structuredContent" not in result or not _is_plainly_sound(schema, encode(result["structuredContent"]))
 
 
 def _is_plainly_sound(schema: bytes, value: bytes) -> bool:

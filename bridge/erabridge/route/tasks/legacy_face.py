@@ -1,4 +1,4 @@
-"""The bridge's tasks, as a 2025-11-25 client sees them."""
+"""The bridge's tasks, as a client of experimental tasks sees them."""
 
 import asyncio
 import contextlib

@@ -58,13 +58,13 @@ async def discover(web: Web, server: URL, challenge: Challenge, known_issuer: st
     raise LoginError(f"the issuer {issuers[0]} publishes no metadata")
 
 
-async def issuer_metadata(web: Web, issuer: str, *, forgives_a_slash: bool = False) -> dict[str, Any] | None:
-    """A bare origin's slash is forgiven only where no server has spelled the issuer's name."""
+async def issuer_metadata(web: Web, issuer: str) -> dict[str, Any] | None:
     url = web.check(issuer)
     origin, path = str(url.origin()), url.raw_path.rstrip("/")
     for place in dict.fromkeys((origin + ISSUER_METADATA + path, origin + _OPENID + path, origin + path + _OPENID)):
         if metadata := await web.get_json(place):
-            spellings = (issuer, issuer.rstrip("/"), f"{issuer}/") if forgives_a_slash and not path else (issuer,)
+            # A bare origin makes this same URL with or without its slash, which URL parsers add.
+            spellings = (issuer,) if path else (issuer.rstrip("/"), issuer.rstrip("/") + "/")
             if (named := metadata.get("issuer")) not in spellings:
                 raise LoginError(f"the metadata of {issuer!r} names another issuer, {named!r:.200}, so it is not used")
             return metadata
@@ -73,7 +73,7 @@ async def issuer_metadata(web: Web, issuer: str, *, forgives_a_slash: bool = Fal
 
 async def _at_the_servers_own_origin(web: Web, origin: str) -> dict[str, Any]:
     """A server from before resource metadata is its own issuer. It may publish nothing, but it has to take PKCE."""
-    return await issuer_metadata(web, origin, forgives_a_slash=True) or {
+    return await issuer_metadata(web, origin) or {
         "issuer": origin,
         "authorization_endpoint": f"{origin}/authorize",
         "token_endpoint": f"{origin}/token",
