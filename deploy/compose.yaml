@@ -10,7 +10,7 @@ services:
     # The folder, since a mounted file keeps its old content when an editor replaces it.
     volumes: ["./config:/etc/erabridge:ro"]
     secrets: [tokens]
-    stop_grace_period: 20s
+    stop_grace_period: 30s
     deploy: {replicas: 3}
     depends_on: [redis]
   redis:

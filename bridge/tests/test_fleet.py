@@ -1,13 +1,17 @@
 import asyncio
+import contextlib
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 import fleets
 from erabridge.fleet.judge import Judge
 from erabridge_compat.client import text_of
+from erabridge_compat.mock.http import MockHttp
+from erabridge_compat.mock.server import MockServer
 from erabridge_compat.mock.tools import NOTE
 from erabridge_compat.protocol import ProtocolError
 from fleets import table, until
@@ -228,9 +232,9 @@ async def test_a_bad_edit_changes_nothing(lab):
 async def test_the_admin_port_shows_the_fleet_and_keeps_text_text(lab):
     mock = await lab.mock(NEWEST_LEGACY, "http")
     fleet = await fleets.start(lab, a=table(mock))
-    modern = await lab.client(fleet.url(), MODERN, asks=True, headers={"traceparent": "00-ab-cd-01"})
+    modern = await lab.client(fleet.url(), MODERN, asks=True, headers={"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"})
     await modern.call("ask", kinds="sampling")
-    assert mock.received("tools/call")[0]["params"]["_meta"]["traceparent"] == "00-ab-cd-01"
+    assert mock.received("tools/call")[0]["params"]["_meta"]["traceparent"] == f"00-{'a' * 32}-{'b' * 16}-01"
     hello = {"protocolVersion": ALL[1], "capabilities": {}, "clientInfo": {"name": "<b>\x1b[31m[red]", "version": "1"}}
     await (await lab.client(fleet.url(), ALL[1])).start("initialize", hello)
     await modern.start("tools/call", {"name": "ask", "arguments": {}})
@@ -359,3 +363,96 @@ async def test_status_loses_no_words_in_a_narrow_terminal(lab):
     _, out, _ = await command("status", "--admin-url", fleet.admin, env={"COLUMNS": "80"})
     assert max(map(len, out.splitlines())) <= 80
     assert ("…" in out, name in out, "1 session" in out) == (False, True, True)
+
+
+@pytest.mark.parametrize("revision", ALL[-2:])
+async def test_an_edit_of_policy_or_limits_applies_and_keeps_the_sessions(lab, revision):
+    mock, audit = await lab.mock(NEWEST_LEGACY), lab.folder / "audit"
+    fleet = await fleets.start(lab, a=table(mock))
+    client = await lab.client(fleet.url(), revision, asks=True)
+    if revision == MODERN:
+        client.start("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+        await client.wait_for("notifications/subscriptions/acknowledged")
+    counts = [text_of(await client.call("count"))]
+
+    async def edit(**keys):
+        await fleet.edit(a=table(mock, **keys))
+        counts.append(text_of(await client.call("count")))
+        return "echo" in [tool["name"] for tool in (await client.request("tools/list"))["tools"]]
+
+    assert not await edit(deny_tools=["echo"], audit=str(audit), front=f">={NEWEST_LEGACY}", task_after="1m")
+    await client.wait_for(CHANGED)
+    assert not await outcome(client, text="hi")
+    assert await edit(validate=True, confirm_tools=["count"])
+    assert "was not run" in text_of(await client.call("wait", seconds="long"))
+    assert await edit(limits={"processes": 1})
+    with pytest.raises(ProtocolError, match="processes limit of 1"):
+        await lab.client(fleet.url(), ALL[0])
+    await edit(env={"OTHER": "1"})
+    assert counts == ["1", "2", "3", "4", "1"]
+    assert [json.loads(line)["outcome"] for line in audit.read_text().splitlines()] == ["ok", "denied"]
+
+
+async def test_each_side_keeps_its_sessions_when_both_are_one_program(lab):
+    mock = await lab.mock(NEWEST_LEGACY)
+    next = table(mock, deny_tools=["echo"], share=0)
+    fleet = await fleets.start(lab, a=table(mock, next=next))
+    client = await lab.client(fleet.url(), MODERN)
+    await client.call("count")
+    await fleet.edit(a=table(mock, deny_tools=["echo"], next=next))
+    assert text_of(await client.call("count")) == "2"
+
+
+async def test_an_edit_with_an_unusable_url_leaves_the_file_watched(lab):
+    mock = await lab.mock(MODERN, "http")
+    fleet = await fleets.start(lab, a=table(mock))
+    fleet.file.write_text("[servers.a]\nurl = 'http://[::1:99999/mcp'")
+    await fleet.served.logged("the config was not applied")
+    await fleet.edit(b=table(mock))
+    assert await outcome(await lab.client(fleet.url("b"), MODERN))
+
+
+THROWS = 's/"result": {"content"/"error": {"code": -32603, "message": "No database", "data"/'
+BROKEN = ["/bin/sh", "-c", '"$@" | sed -u "$0"', THROWS, *scripted()]
+
+
+@pytest.mark.parametrize(("revision", "stateless"), [(ALL[0], False), (MODERN, False), (MODERN, True)])
+async def test_one_callers_mistakes_roll_nothing_back_though_the_server_calls_them_internal(lab, revision, stateless):
+    new = await lab.mock(NEWEST_LEGACY)
+    fleet = await fleets.start(lab, a=table(nowhere(), stateless=stateless, next=table(new, share=100)))
+    client = await lab.client(fleet.url(), revision)
+    assert not any([await outcome(client, "fail", code=-32603) for _ in range(50)])
+    assert (await fleet.rollout())["state"] == "running"
+
+
+@pytest.mark.parametrize("proof", ["two callers", "a fair split", "it worked on current"])
+async def test_a_next_that_answers_with_internal_errors_is_rolled_back(lab, proof):
+    flags, headers = fleets.tokens_for(lab, ["ann", "bob"] if proof == "two callers" else ["ann"])
+    fleet = await fleets.start(lab, *flags, a=table(scripted(), next=table(BROKEN, share=0)))
+    clients = [await lab.client(fleet.url(), MODERN, headers=each) for each in headers]
+    assert await outcome(clients[0], number=0)
+    is_fair = proof == "a fair split"
+    await fleet.edit(a=table(scripted(), stateless=is_fair, next=table(BROKEN, share=50 if is_fair else 100)))
+    numbers = [0] * 150 if proof == "it worked on current" else range(1, 151)
+    outcomes = [await outcome(client, number=number) for number in numbers for client in clients]
+    assert (20 <= outcomes.count(False) <= 40, (await fleet.rollout())["state"]) == (True, "rolled back")
+
+
+@pytest.mark.parametrize("outage", ["port closed", "HTTP 503", "stream cut"])
+@pytest.mark.parametrize(("revision", "server"), [(ALL[0], MODERN), (MODERN, NEWEST_LEGACY)])
+async def test_an_outage_that_one_caller_meets_rolls_back(lab, revision, server, outage):
+    @web.middleware
+    async def fails(request, handler):
+        if b"doomed" not in await request.read():
+            return await handler(request)
+        return web.Response(status=503 if outage == "HTTP 503" else 200, content_type="text/event-stream")
+
+    (new := MockHttp(MockServer(server))).app.middlewares.append(fails)
+    running = await lab.stack.enter_async_context(contextlib.AsyncExitStack())
+    next = table(await running.enter_async_context(new.serving()), share=100)
+    fleet = await fleets.start(lab, a=table(await lab.mock(MODERN, "http"), next=next))
+    client = await lab.client(fleet.url(), revision)
+    assert await outcome(client)
+    if outage == "port closed":
+        await running.aclose()
+    assert [await outcome(client, text="doomed") for _ in range(25)] == [False] * 20 + [True] * 5

@@ -1,9 +1,11 @@
 import asyncio
 import signal
+import socket
 from itertools import cycle
 
 import aiohttp
 import pytest
+from yarl import URL
 
 import fleets
 import nginx
@@ -29,6 +31,8 @@ from harness import (
     started,
     task_of,
 )
+from test_callers import Issuer
+from test_http_faults import site
 
 KEY = {"ERABRIDGE_KEY": "k" * 32}
 ASK = {"name": "ask", "arguments": {"about": "really?"}}
@@ -236,3 +240,53 @@ async def test_a_frozen_owner_is_replaced_and_a_large_body_hops(lab):
         fleet[0].served.process.send_signal(signal.SIGCONT)
     await first.call("count")
     assert await fleet[1].metric("requests_total") == 2
+
+
+async def test_a_replica_that_starts_after_a_removal_passes_on_what_began_before(lab):
+    mock = await lab.mock(NEWEST_LEGACY)
+    [early] = await replicas(lab, count=1, a=table(mock))
+    client = await lab.client(early.url(), MODERN, capabilities=WITH_TASKS, answer=oblige)
+    task, question = await task_of(client, "job", seconds=60), (await client.start("tools/call", ASK))["result"]
+    await early.edit(b=table(mock))
+    late = await fleets.start(lab, "--store", f"redis://127.0.0.1:{lab.redis_port}", env=KEY)
+    client.wire.url = late.url()
+    assert (await client.request("tasks/get", task))["status"] == "working"
+    assert "really?" in text_of(await answer(client, question))
+    assert (await client.send(client.message("tools/list"))).status == 404
+
+
+async def test_a_connection_that_is_open_when_the_port_closes_gets_one_more_call(lab):
+    leaver, _ = await replicas(lab, count=2, a=table(await lab.mock(MODERN, "http"), limits={"drain": "10s"}))
+    client, port = await lab.client(leaver.url(), MODERN), URL(leaver.url()).port
+    await client.call("echo")
+    leaver.served.process.terminate()
+
+    def refuses():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) != 0
+
+    await eventually(refuses)
+    assert not (await client.call("wait", seconds=2.5)).get("isError")
+    assert await leaver.served.process.wait() == 0
+
+
+async def test_an_issuers_tokens_hold_on_every_replica(lab):
+    authority = Issuer()
+    authority.url, authority.audience = await site(lab, authority.handle) + "/realm", "https://mcp.example/a/mcp"
+    flags = "--issuer", authority.url
+    status, _, error = await command("serve", "--port", 0, "--store", "redis://127.0.0.1:1", *flags, "--", "a", env=KEY)
+    assert (status, "--issuer needs --public-url" in error) == (2, True)
+    mock = await lab.mock(NEWEST_LEGACY)
+    fleet = await replicas(lab, *flags, "--public-url", "https://mcp.example", count=2, a=table(mock))
+
+    async def count(replica, **claims):
+        client = await lab.client(
+            replica.url(), MODERN, headers={"Authorization": f"Bearer {authority.token(**claims)}"}
+        )
+        return text_of(await client.call("count"))
+
+    assert [await count(replica, sub=name) for name in ("ada", "bob") for replica in fleet] == ["1", "2"] * 2
+    foreign = {"Authorization": f"Bearer {authority.token(aud='https://mcp.example/b/mcp')}"}
+    async with aiohttp.request("POST", fleet[1].url(), headers=foreign) as refusal:
+        assert refusal.status == 401
+        assert "https://mcp.example/.well-known/oauth-protected-resource/a/mcp" in refusal.headers["WWW-Authenticate"]

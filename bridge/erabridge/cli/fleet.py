@@ -33,7 +33,7 @@ def serve(given: Given, config: str | None, address: str, port: int, admin_port:
     if store:
         from erabridge.fleet.replicas.replica import Replica
 
-        replica = Replica(store, listener.getsockname()[:2], host.keeper)
+        replica = Replica(store, listener.getsockname()[:2], host)
     fleet = checked(lambda: Fleet(plans, host, address, replica))
     token = keep_secret(os.environ.get("ERABRIDGE_ADMIN_TOKEN", "")) or None
     admin = None if admin_port is None else listen(address if token else "127.0.0.1", admin_port)
@@ -44,7 +44,8 @@ async def _serve(
     fleet: Fleet, file: ConfigFile | None, listener: socket.socket, admin: socket.socket | None, token: str | None
 ) -> None:
     stop = stop_signal()
-    async with contextlib.aclosing(fleet), serving(fleet, listener), contextlib.AsyncExitStack() as extras:
+    linger = None if fleet.members is None else fleet.finish_carrying
+    async with contextlib.aclosing(fleet), serving(fleet, listener, linger), contextlib.AsyncExitStack() as extras:
         if admin is not None:
             from erabridge.fleet.admin import Admin
 

@@ -5,13 +5,14 @@ import contextlib
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Protocol
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from erabridge import log
-from erabridge.background import spawn
+from erabridge.background import spawn, within
 from erabridge.cli.arguments import checked
 from erabridge.cli.process import run_loop, stop_signal
 from erabridge.front.app import Bridge
@@ -19,6 +20,7 @@ from erabridge.front.asgi import Receive, Scope, Send
 from erabridge.options import Access, Options, StartError
 
 _BACKLOG = 4096
+_LAST_REQUESTS_WAIT = 1.0
 _KEEP_ALIVE = 75  # Longer than proxies keep theirs, so that we never close one that they are about to use.
 
 
@@ -55,13 +57,40 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield  # The bridge must end its streams before uvicorn waits for them.
 
+    async def stop_accepting(self, listener: socket.socket) -> None:
+        """Close the port, and give each connection time for one more request: a balancer cannot send that anew."""
+        self.config.encoded_headers.append((b"connection", b"close"))
+        self.server_state.default_headers = self.config.encoded_headers
+        queued = []
+        # Closing resets the connections that the system has accepted and we have not, so those are taken first.
+        with listener.dup() as port, contextlib.suppress(OSError):
+            port.setblocking(False)
+            for server in self.servers:
+                server.close()
+            listener.close()
+            while True:
+                queued.append(port.accept()[0])
+        for connection in queued:
+            await asyncio.get_running_loop().connect_accepted_socket(self._new_protocol, connection)
+        await within(_LAST_REQUESTS_WAIT, self._connections_closed())
+
+    def _new_protocol(self) -> asyncio.Protocol:
+        return HttpToolsProtocol(self.config, self.server_state, {})
+
+    async def _connections_closed(self) -> None:
+        while await asyncio.sleep(0.05, self.server_state.connections):
+            pass
+
 
 @contextlib.asynccontextmanager
-async def serving(bridge: Living, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(
+    bridge: Living, listener: socket.socket, linger: Callable[[], Awaitable[None]] | None = None
+) -> AsyncIterator[None]:
+    """`linger` is for an app that still serves after its end. It is awaited once the last request has come in."""
     config = uvicorn.Config(
         bridge,
         interface="asgi3",
-        http="httptools",
+        http=HttpToolsProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -79,6 +108,9 @@ async def serving(bridge: Living, listener: socket.socket) -> AsyncIterator[None
         async with bridge:
             running = asyncio.create_task(server.serve([listener]))
             yield
+        if linger is not None and server.started:
+            await server.stop_accepting(listener)
+            await linger()
     finally:
         server.should_exit = True
         if running is not None:

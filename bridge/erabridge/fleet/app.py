@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
 from erabridge import log
-from erabridge.background import now, spawn
+from erabridge.background import spawn
 from erabridge.calls import ANYONE
 from erabridge.fleet.backend import Backend
 from erabridge.fleet.ledger import FileLedger, Ledger
@@ -39,8 +39,6 @@ class Fleet(App):
         self._ledger: Ledger = FileLedger() if replica is None else replica.members.ledger
         self._ledger_fault: str | None = None
         self._changing = asyncio.Lock()
-        self._departed: dict[str, tuple[Endpoints, float]] = {}
-        """Removed and closed here, and until when they still hand over what other replicas may hold."""
         self._chores: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
@@ -59,9 +57,13 @@ class Fleet(App):
         await self.agree()
         if self._replica is not None:
             await self._replica.members.leave()
-            drain = max(rollout.options.limits.drain for rollout in self.rollouts.values())
-            self._chores.add(spawn(self._replica.hand_over(drain)))
+            self._chores.add(spawn(self._replica.hand_over(self._drain)))
         await asyncio.gather(super().__aexit__(), *self._chores)
+
+    async def finish_carrying(self) -> None:
+        """Give the calls that a stopping replica has passed on their time. Call it once no more can come."""
+        if self._replica is not None:
+            await self._replica.finish_carrying(self._drain)
 
     async def aclose(self) -> None:
         """Call it once the port is closed."""
@@ -81,7 +83,7 @@ class Fleet(App):
                 self.rollouts[name].apply(self.rollouts[name].plan, [], None)
             for name, plan in plans.items():
                 self._mount(name, rollouts[name], plan, backends[name], progress[name])
-            self._tidy()
+            await self._tidy()
             with contextlib.suppress(StoreError):
                 for edition in before - {each.plan.edition for each in self._under_way()}:
                     await self._ledger.forget(edition)
@@ -90,6 +92,10 @@ class Fleet(App):
         """Record what was decided here, and learn what was decided elsewhere. False if the store failed."""
         async with self._changing:
             return await self._exchange(self._under_way())
+
+    @property
+    def _drain(self) -> float:
+        return max(rollout.options.limits.drain for rollout in self.rollouts.values())
 
     def _under_way(self) -> list[Progress]:
         return [rollout.progress for rollout in self.rollouts.values() if rollout.progress is not None]
@@ -129,17 +135,17 @@ class Fleet(App):
             progress.adopt(record)
         return True
 
-    def _tidy(self) -> None:
+    async def _tidy(self) -> None:
+        if self._replica is not None:
+            await self._replica.compare_servers(self.endpoints)
         for name, rollout in list(self.rollouts.items()):
             rollout.tidy()
             if rollout.current is None and not any(backend.is_needed for backend in rollout.retired):
                 del self.rollouts[name]
-                if self._replica is not None:
-                    self._departed[name] = self.endpoints[name], now() + rollout.options.limits.idle
                 self._chores.add(closing := spawn(self.endpoints.pop(name).close()))
                 closing.add_done_callback(self._chores.discard)
-        self._departed = {name: each for name, each in self._departed.items() if each[1] > now()}
-        served = {name: endpoints for name, (endpoints, _) in self._departed.items()} | self.endpoints
+        elsewhere = {} if self._replica is None else self._replica.endpoints_besides(self.endpoints)
+        served = {**elsewhere, **self.endpoints}
         if (mounted := {name and f"{name}/": each for name, each in served.items()}) != self._site.servers:
             self._site.mount(mounted)
 
@@ -152,7 +158,7 @@ class Fleet(App):
                     for progress in self._under_way():
                         progress.advance_if_due()
             async with self._changing:
-                self._tidy()
+                await self._tidy()
 
     async def _is_ready(self, prefix: str) -> bool:
         if self.members is not None and self.members.has_left:

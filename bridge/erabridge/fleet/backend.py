@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from erabridge.access.gate import Gate
 from erabridge.access.screen import Filter
 from erabridge.background import now
-from erabridge.calls import Observer, Question
+from erabridge.calls import Caller, Observer, Origin, Question
 from erabridge.host import Host
 from erabridge.options import Options
-from erabridge_adapters.codec import dig, items, string
-from erabridge_adapters.era import tasks
-from erabridge_adapters.messages import Message
+from erabridge_adapters.codec import dig, edit, items, string
+from erabridge_adapters.era import subscriptions, tasks
+from erabridge_adapters.messages import Message, success
 from erabridge_adapters.revisions import NEWEST_MODERN, Era, Revision
 
 if TYPE_CHECKING:
@@ -32,9 +32,21 @@ def handle_in(request: Message) -> str | None:
     return None
 
 
+class _ListsMayChange(Filter):
+    """Behind a fleet any list can change, even if the server's own never does."""
+
+    methods = ("initialize", "server/discover")
+
+    def reply(self, reply: Message, request: Message, origin: Origin) -> Message:
+        if reply.result is None:
+            return reply
+        edit(result := dict(reply.result), "capabilities", subscriptions.offer_list_changes)
+        return success(result)
+
+
 class Backend:
-    def __init__(self, options: Options, host: Host, filter: Filter) -> None:
-        self.gate = Gate(options, host, filter)
+    def __init__(self, options: Options, host: Host, meter: Filter) -> None:
+        self.gate = Gate(options, host, _ListsMayChange(), meter)
         self.side = "retired"
         self.running = 0
         self.is_failing = False
@@ -65,7 +77,24 @@ class Backend:
     def gave_out(self, handle: str) -> bool:
         return handle in self._handles
 
-    def note_handles(self, request: Message, handle: str | None, reply: Message, outcome: str) -> None:
+    def has_sealed(self, request: Message, caller: Caller) -> bool:
+        """Whether a request's handle is one of this server's, whichever bridge gave it out."""
+        return self.gate.sealing is not None and self.gate.sealing.owns(request, caller)
+
+    def ended(self, call: "Routed", outcome: str, reply: Message | None) -> None:
+        self.running -= 1
+        self.outcomes[outcome] += 1
+        if reply is not None:
+            self.is_failing = outcome == "error"
+            if call.handle or outcome in ("input_required", "task"):
+                self._note_handles(call.request, call.handle, reply, outcome)
+
+    def forget_expired(self) -> None:
+        if self._handles:
+            moment = now()
+            self._handles = {handle: until for handle, until in self._handles.items() if until > moment}
+
+    def _note_handles(self, request: Message, handle: str | None, reply: Message, outcome: str) -> None:
         limits, result = self.gate.options.limits, reply.result or {}
         if handle is not None and request.method.startswith("tasks/"):
             if reply.error is None or handle in self._handles:
@@ -78,11 +107,6 @@ class Backend:
             self._keep(result.get("requestState"), limits.answer_wait)
         elif outcome == "task":
             self._keep(result.get("taskId") or dig(result, "task", "taskId"), limits.idle)
-
-    def forget_expired(self) -> None:
-        if self._handles:
-            moment = now()
-            self._handles = {handle: until for handle, until in self._handles.items() if until > moment}
 
     def _keep(self, handle: Any, seconds: float) -> None:
         if (key := string(handle)) is not None:

@@ -1,49 +1,34 @@
 """Clients that outlast a request, and so must follow when their side changes."""
 
 import asyncio
-import random
 from collections.abc import Callable
 
-from erabridge.access.screen import Filter
 from erabridge.calls import Call, Origin, exchange
 from erabridge.fleet.backend import Backend
+from erabridge.fleet.meter import LegacyUse
 from erabridge.route.seat import StandingOrders
-from erabridge_adapters.codec import Fields, dig, edit
+from erabridge_adapters.codec import Fields, dig
 from erabridge_adapters.era import subscriptions
 from erabridge_adapters.era.errors import CALLERS_MISTAKES
-from erabridge_adapters.messages import Message, request, success
-
-GREETINGS = ("initialize", "server/discover")
+from erabridge_adapters.messages import Message, request
 
 
 def _is_servers_fault(reply: Message) -> bool:
     return reply.error is not None and reply.code not in CALLERS_MISTAKES
 
 
-class ListsMayChange(Filter):
-    """Behind a fleet any list can change, even if the server's own never does."""
-
-    def reply(self, reply: Message, request: Message, origin: Origin) -> Message:
-        if request.method not in GREETINGS or reply.result is None:
-            return reply
-        edit(result := dict(reply.result), "capabilities", subscriptions.offer_list_changes)
-        return success(result)
-
-
 class Visitor:
     """A legacy client's session."""
 
-    def __init__(self, origin: Origin, position: float | None) -> None:
-        self.origin = origin
-        self.position = random.random() * 100 if position is None else position
-        self.home: Backend | None = None
+    def __init__(self, origin: Origin, position: float, home: Backend, use: LegacyUse) -> None:
+        self.origin, self.position, self.home, self.use = origin, position, home, use
         self.orders = StandingOrders()
         self.lacks_orders = False
-        self.lists: Fields = {}
+        self._lists: Fields = {}
         self._levels: dict[Backend, Message] = {}
 
     def greeted(self, reply: Message) -> None:
-        self.lists = subscriptions.list_changes_offered(dig(reply.result, "capabilities"))
+        self._lists = subscriptions.list_changes_offered(dig(reply.result, "capabilities"))
 
     def visit(self, backend: Backend) -> None:
         """A side that takes single calls needs the log level, but not the subscriptions."""
@@ -53,14 +38,16 @@ class Visitor:
 
     def move(self, home: Backend) -> None:
         left, self.home = self.home, home
-        if left is None or self.origin.client is None:
-            return
         self._levels.clear()
         self.place_orders(home)
         for order in self.orders.values():
             if order is not self.orders.level:
                 exchange(left.gate.serve, request("resources/unsubscribe", order.params), self.origin)
-        for change in subscriptions.list_changes(self.lists):
+        self.announce_changes()
+
+    def announce_changes(self) -> None:
+        assert self.origin.client is not None
+        for change in subscriptions.list_changes(self._lists):
             self.origin.client.emit(change)
 
     def place_orders(self, home: Backend) -> None:
@@ -81,7 +68,7 @@ class Listener:
         call: Call,
         position: float,
         forget: Callable[["Listener"], object],
-        turned_away: Callable[[Backend, float], object],
+        turned_away: Callable[["Listener", Backend, Message], object],
     ) -> None:
         self.call, self.position, self._forget, self._turned_away = call, position, forget, turned_away
         self.home: Backend | None = None
@@ -97,12 +84,15 @@ class Listener:
         if left is not None:
             left.cancel("The server was replaced")
 
+    def announce_changes(self) -> None:
+        for change in subscriptions.list_changes(self._lists) if self._is_acknowledged else ():
+            self.call.emit(subscriptions.tagged(change, self.call.request))
+
     def heard(self, notification: Message) -> None:
         if notification.method != subscriptions.ACKNOWLEDGED:
             self.call.emit(notification)
         elif self._is_acknowledged:
-            for change in subscriptions.list_changes(self._lists):
-                self.call.emit(subscriptions.tagged(change, self.call.request))
+            self.announce_changes()
         else:
             self._is_acknowledged = True
             granted = (notification.param("notifications") or {}) | self._lists
@@ -111,7 +101,7 @@ class Listener:
     def ended(self, reply: Message) -> None:
         if self.home is not None and _is_servers_fault(reply):
             if self._stream is not None and not self._stream.was_taken:  # A proxy may cut any long stream.
-                self._turned_away(self.home, self.position)
+                self._turned_away(self, self.home, reply)
             # The client's own stream is sound, and a move or a rollback may yet give it a server.
             if self._is_acknowledged and (self.home.side == "next" or self.home.health == "down"):
                 self.home = self._stream = None

@@ -2,6 +2,8 @@
 
 An *error* is a server's fault beyond doubt. A *refusal* (a tool error, invalid params, a cancelled call) may be the
 caller's own mistake, so it counts only where both sides drew their traffic from the same crowd at the same time.
+A server's *own error* is an error reply that is not put down to its caller. It counts as both, so that a side's
+refusals hold all its error replies, whoever is blamed.
 """
 
 import math
@@ -15,7 +17,11 @@ _FEWEST_VOICES = 10
 _LEAST_GAP = 0.02
 _CLEARLY, _PROBABLY = 4.0, 2.0
 """In standard errors."""
-_KINDS = {"error": "error", "tool_error": "refusal", "caller_error": "refusal", "cancelled": "refusal"}
+_KINDS = {
+    "error": ("error",),
+    "own_error": ("error", "refusal"),
+    **dict.fromkeys(("tool_error", "caller_error", "cancelled"), ("refusal",)),
+}
 
 
 @dataclass(slots=True)
@@ -36,24 +42,20 @@ class Judge:
     def begin_step(self) -> None:
         self._step = self._mark()
         self._failures: dict[str, deque[tuple[_Mark, float]]] = {
-            kind: deque(maxlen=_WINDOW) for kind in _KINDS.values()
+            kind: deque(maxlen=_WINDOW) for kind in ("error", "refusal")
         }
         """The tallies just before each of the last failures of `next`, and who met it."""
 
     def count(self, is_next: bool, outcome: str, position: float) -> str | None:
         """The reason to roll back, if there is one now."""
-        tally, kind = self._next if is_next else self._current, _KINDS.get(outcome)
-        if kind is not None and is_next:
-            self._failures[kind].append((self._mark(), position))
+        tally, kinds = self._next if is_next else self._current, _KINDS.get(outcome, ())
+        before = self._mark() if is_next and kinds else None
         tally.calls += 1
-        if kind is None:
-            return None
-        setattr(tally, kind, getattr(tally, kind) + 1)
-        if not is_next or len(failures := self._failures[kind]) < _ENOUGH_FAILURES:
-            return None
-        if kind == "refusal" and len({position for _, position in failures}) < _FEWEST_VOICES:
-            return None  # Too few for a verdict, though they do hold a step back.
-        return self._finding(kind, failures[0][0], _CLEARLY)
+        for kind in kinds:
+            setattr(tally, kind, getattr(tally, kind) + 1)
+            if before is not None:
+                self._failures[kind].append((before, position))
+        return next(filter(None, map(self._verdict, kinds)), None) if before else None
 
     def reason_to_wait(self) -> str | None:
         if (calls := self._next.calls - self._step[1].calls) < _ENOUGH_CALLS:
@@ -64,6 +66,13 @@ class Judge:
 
     def _mark(self) -> _Mark:
         return replace(self._current), replace(self._next)
+
+    def _verdict(self, kind: str) -> str | None:
+        if len(failures := self._failures[kind]) < _ENOUGH_FAILURES:
+            return None
+        if kind == "refusal" and len({position for _, position in failures}) < _FEWEST_VOICES:
+            return None  # Too few for a verdict, though they do hold a step back.
+        return self._finding(kind, failures[0][0], _CLEARLY)
 
     def _finding(self, kind: str, since: _Mark, certainty: float) -> str | None:
         (base_calls, base_failures), (calls, failures) = (

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from erabridge.state.folder import private_folder, state_folder, write_atomically
@@ -27,9 +28,8 @@ class Ledger(Protocol):
 
 class FileLedger:
     async def read(self, editions: Sequence[str]) -> list[Record]:
-        paths = [state_folder() / "rollouts" / f"{edition}.json" for edition in editions]
         try:
-            return [dict(json.loads(path.read_bytes())) if path.exists() else {} for path in paths]
+            return [dict(json.loads(path.read_bytes())) if path.exists() else {} for path in map(_path_of, editions)]
         except (OSError, ValueError, TypeError) as error:
             raise StoreError(f"cannot read the rollouts in {state_folder()}: {error}") from None
 
@@ -44,5 +44,11 @@ class FileLedger:
         await self.update(edition, {**lost, **(await self.read([edition]))[0]})
 
     async def forget(self, edition: str) -> None:
-        if (await self.read([edition]))[0]:
-            (state_folder() / "rollouts" / f"{edition}.json").unlink()
+        try:
+            _path_of(edition).unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot remove the rollout in {state_folder()}: {error}") from None
+
+
+def _path_of(edition: str) -> Path:
+    return state_folder() / "rollouts" / f"{edition}.json"

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from erabridge.access.screen import Filter
 from erabridge.calls import Origin
-from erabridge.fleet.followers import ListsMayChange
 from erabridge_adapters.codec import dig, fields
 from erabridge_adapters.messages import Message
 from erabridge_adapters.methods import DEPRECATED
@@ -20,8 +20,12 @@ class LegacyUse:
     requests: int = 0
     last_seen: float = 0
 
+    def note(self) -> None:
+        self.requests += 1
+        self.last_seen = time.time()
 
-class Meter(ListsMayChange):
+
+class Meter(Filter):
     """As a filter it also sees what a server says outside any call."""
 
     def __init__(self) -> None:
@@ -53,7 +57,7 @@ class Meter(ListsMayChange):
         if reply.result is not None and "inputRequests" in reply.result and request.method != "tasks/get":
             for question in (fields(reply.result["inputRequests"]) or {}).values():
                 self._note(str(dig(question, "method")))
-        return super().reply(reply, request, origin)
+        return reply
 
     def news(self, message: Message, origin: Origin) -> Message:
         self._note(message.method)

@@ -46,7 +46,7 @@ class Metrics(Collector):
                 latency.add_metric(
                     [name, side], list(zip(_EDGES, accumulate(counts), strict=True)), meter.seconds[side]
                 )
-            for family, counter in ((shadows, rollout.shadow.counts), (deprecated, meter.deprecated)):
+            for family, counter in ((shadows, rollout.trial.shadow.counts), (deprecated, meter.deprecated)):
                 for label, count in counter.items():
                     family.add_metric([name, label], count)
             levels: dict[str, float] = {**gauges_of(self._fleet, key)}

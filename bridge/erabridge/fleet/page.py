@@ -1,13 +1,14 @@
 """The status page: one self-contained document with no script."""
 
 from html import escape
+from itertools import cycle
 from typing import Any
 
 from erabridge.fleet import tables
 from erabridge_adapters.revisions import BY_NAME
 
 _NEWEST_FIRST = sorted(BY_NAME, reverse=True)
-_COLOURS = dict(zip(_NEWEST_FIRST, ("#2a9d8f", "#e9b949", "#f08a4b", "#d1495b", "#8e6c8a") * 9, strict=False))
+_COLOURS = dict(zip(_NEWEST_FIRST, cycle(("#2a9d8f", "#e9b949", "#f08a4b", "#d1495b", "#8e6c8a"))))
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
 body { max-width: 72rem; margin: 0 auto; padding: 1rem }

@@ -24,6 +24,10 @@ class Plan:
     stateless: bool = False
     next: Next | None = None
 
+    @property
+    def versions(self) -> list[Options]:
+        return [self.current, self.next.options] if self.next else [self.current]
+
     def caveat(self, tells_callers_apart: bool) -> str | None:
         splits = self.next is not None and any(0 < share < 100 for share in self.next.steps)
         if not splits or self.stateless or tells_callers_apart:

@@ -8,17 +8,16 @@ from collections import deque
 from functools import lru_cache
 
 from erabridge.access.gate import Gate
-from erabridge.access.globs import Globs
-from erabridge.background import later, spawn
+from erabridge.background import spawn
 from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Observer, Origin
 from erabridge.fleet.backend import Backend, Routed, handle_in
 from erabridge.fleet.followers import Listener, Visitor
-from erabridge.fleet.meter import LegacyUse, Meter
+from erabridge.fleet.meter import Meter
 from erabridge.fleet.plan import Plan
-from erabridge.fleet.progress import ROLLED_BACK, Progress
-from erabridge.fleet.shadow import Shadow
-from erabridge.fleet.stalls import Stalls
+from erabridge.fleet.progress import Progress
+from erabridge.fleet.trial import Trial
 from erabridge.host import Host
+from erabridge.options import Options
 from erabridge.route.seat import STANDING_ORDERS, StandingOrder
 from erabridge_adapters.era.errors import CALLERS_MISTAKES
 from erabridge_adapters.era.subscriptions import LISTEN
@@ -33,17 +32,22 @@ _MOST_FORMER = 8
 class Rollout:
     def __init__(self, plan: Plan, host: Host) -> None:
         self.plan, self._host = plan, host
-        self.options = plan.current
-        self.meter, self.shadow = Meter(), Shadow()
+        self.meter, self.trial = Meter(), Trial()
         self.current: Backend | None = None
         self.next: Backend | None = None
         self.retired: list[Backend] = []
         self.former: deque[Backend] = deque(maxlen=_MOST_FORMER)
         """Closed here, but another replica may still serve what they gave out."""
-        self.progress: Progress | None = None
         self.listeners: set[Listener] = set()
-        self._visitors: dict[LegacyClient, tuple[Visitor, LegacyUse]] = {}
-        self._shadowed, self._stalls = Globs(()), Stalls()
+        self._visitors: dict[LegacyClient, Visitor] = {}
+
+    @property
+    def options(self) -> Options:
+        return self.plan.current
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.trial.progress
 
     @property
     def backends(self) -> list[Backend]:
@@ -54,44 +58,39 @@ class Rollout:
         return [backend.gate for backend in self.backends]
 
     def prepare(self, plan: Plan) -> list[Backend]:
-        """The backends for a plan, of which those that run already are kept. Raises StartError, and changes nothing."""
-        spare, chosen = self.backends, list[Backend]()
-        for options in (plan.current, *([plan.next.options] if plan.next else [])):
-            same = (backend for backend in spare if backend.gate.options == options and backend not in chosen)
-            chosen.append(next(same, None) or Backend(options, self._host, self.meter))
-        return chosen
+        """A backend for each of a plan's versions, if possible one that runs. Raises StartError, changing nothing."""
+        next_stays = plan.next and self.plan.next and plan.next.edition == self.plan.next.edition
+        current = self._backend_for(plan.current, "current", taken=self.next if next_stays else None)
+        return [current, self._backend_for(plan.next.options, "next", taken=current)] if plan.next else [current]
 
     def apply(self, plan: Plan, backends: list[Backend], progress: Progress | None) -> None:
         """With no backends the server is removed."""
-        self.retired = [backend for backend in self.backends if backend not in backends]
-        if backends[1:] not in ([], [self.next]):
-            self.shadow = Shadow()
+        self.plan, self.retired = plan, [backend for backend in self.backends if backend not in backends]
         self.current, self.next, *_ = *backends, None, None
-        for side, backend in (
-            *zip(("current", "next"), backends, strict=False),
-            *(("retired", b) for b in self.retired),
-        ):
+        for backend in self.retired:
+            backend.side = "retired"
+        for backend, side, options in zip(backends, ("current", "next"), plan.versions, strict=False):
             backend.side = side
-        self.plan, self.options, self.progress = plan, plan.current, progress
-        self._shadowed = Globs(plan.next.shadow if plan.next else ())
+            if backend.gate.options != options:
+                self._reconfigure(backend, options)
+        self.trial.follow(self.next, progress)
         self.settle()
 
     def settle(self) -> None:
         """Move the sessions and the listeners whose side has changed."""
         if self.current is None:
             return
-        for visitor, _ in self._visitors.values():
+        for visitor in self._visitors.values():
             if (home := self.at(visitor.position)) is not visitor.home:
                 visitor.move(home)
             elif visitor.lacks_orders:
                 visitor.place_orders(home)
         for listener in list(self.listeners):
-            owner = self._owner(listener.call, handle_in(listener.call.request))
-            if (home := owner or self.at(listener.position)) is not listener.home:
+            if (home := self._home_of(listener)) is not listener.home:
                 listener.move(home)
 
     def at(self, position: float) -> Backend:
-        if self.next is not None and self.progress is not None and position < self.progress.share:
+        if self.next is not None and (progress := self.progress) is not None and position < progress.share:
             return self.next
         if self.current is None:
             raise RpcError(INVALID_REQUEST, "This server was removed from the bridge")
@@ -101,43 +100,22 @@ class Rollout:
         return _LAST if caller is ANYONE else _position(self.options.name, caller.name)
 
     def serve(self, call: Call) -> None:
-        request, origin, visitor = call.request, call.origin, None
-        if origin.client is None:
-            position = self.position_of(origin.caller)
+        origin = call.origin
+        if origin.client is not None:
+            self._serve_visitor(call, self._visitors.get(origin.client) or self._admit(origin.client, origin))
+        elif call.request.method == LISTEN:
+            self._listen(call)
         else:
-            visitor, use = self._visitors.get(origin.client) or self._admit(origin.client, origin)
-            position, use.last_seen = visitor.position, time.time()
-            use.requests += 1
-            call = StandingOrder(call, visitor.orders) if request.method in STANDING_ORDERS else call
-        handle = handle_in(request)
-        owner = handle and self._owner(call, handle)
-        if request.method == LISTEN and visitor is None:
-            home = owner or self.at(position)
-            self.listeners.add(listener := Listener(call, position, self.listeners.discard, self._turned_away))
-            return listener.move(home)
-        is_compared = self.next is not None and request.method in CARRIERS
-        if is_compared and self.plan.stateless:
-            position = random.random() * 100
-        backend = owner or self.at(position)
-        if visitor is not None and backend is not visitor.home:
-            visitor.visit(backend)
-        routed = Routed(call, self._ended)
-        routed.backend, routed.position, routed.handle, routed.visitor = backend, position, handle, visitor
-        backend.running += 1
-        if is_compared:
-            self._stalls.began(routed)
-        return routed.hand_to(backend.gate.serve)
+            self._forward(call, self.position_of(origin.caller), None)
 
     def notify(self, notification: Message, origin: Origin) -> None:
         visitor = origin.client and self._visitors.get(origin.client)
-        self.at(visitor[0].position if visitor else self.position_of(origin.caller)).gate.notify(notification, origin)
+        self.at(visitor.position if visitor else self.position_of(origin.caller)).gate.notify(notification, origin)
 
     def tidy(self) -> None:
         for backend in self.backends:
             backend.forget_expired()
-        if self.next is not None and self.progress is not None:
-            for call, outcome in self._stalls.find(self.next):
-                self.progress.count(call.backend is self.next, outcome, call.position)
+        self.trial.count_stalls()
         if self._has_strays():
             self.settle()
         if unneeded := [backend for backend in self.retired if not backend.is_needed]:
@@ -155,58 +133,82 @@ class Rollout:
     async def close(self) -> None:
         await asyncio.gather(*(gate.close() for gate in self.gates))
 
+    def _backend_for(self, options: Options, side: str, taken: Backend | None) -> Backend:
+        fitting = [backend for backend in self.backends if backend is not taken and backend.gate.can_take(options)]
+        if not fitting:
+            return Backend(options, self._host, self.meter)
+        best = min(fitting, key=lambda each: (each.side == "retired", each.gate.options != options, each.side != side))
+        best.gate.prepare(options)
+        return best
+
+    def _reconfigure(self, backend: Backend, options: Options) -> None:
+        backend.gate.reconfigure(options)
+        followers: list[Visitor | Listener] = [*self._visitors.values(), *self.listeners]
+        for follower in followers:
+            if follower.home is backend:
+                follower.announce_changes()
+
     def _has_strays(self) -> bool:
         """Whether some could not follow, since their new side was down."""
         return any(listener.home is None for listener in self.listeners) or any(
-            visitor.lacks_orders for visitor, _ in self._visitors.values()
+            visitor.lacks_orders for visitor in self._visitors.values()
         )
 
-    def _turned_away(self, backend: Backend, position: float) -> None:
-        if self.progress is not None and backend.side != "retired":
-            # Later, since a verdict moves the listeners, and this one may be in the middle of a move.
-            later(0, self.progress.count, backend is self.next, "error", position)
-
-    def _admit(self, client: LegacyClient, origin: Origin) -> tuple[Visitor, LegacyUse]:
-        visitor = Visitor(origin, None if origin.caller is ANYONE else self.position_of(origin.caller))
-        visitor.move(self.at(visitor.position))
-        self._visitors[client] = visitor, self.meter.use_by(origin)
+    def _admit(self, client: LegacyClient, origin: Origin) -> Visitor:
+        position = random.random() * 100 if origin.caller is ANYONE else self.position_of(origin.caller)
+        home = self.at(position)
+        visitor = self._visitors[client] = Visitor(origin, position, home, self.meter.use_by(origin))
         client.farewells.append(lambda: self._visitors.pop(client))
-        return self._visitors[client]
+        return visitor
 
-    def _owner(self, call: Call, handle: str | None) -> Backend | None:
-        if handle is None:
-            return None
-        backends, caller = self.backends, call.origin.caller
+    def _serve_visitor(self, call: Call, visitor: Visitor) -> None:
+        visitor.use.note()
+        if call.request.method in STANDING_ORDERS:
+            call = StandingOrder(call, visitor.orders)
+        self._forward(call, visitor.position, visitor)
+
+    def _listen(self, call: Call) -> None:
+        listener = Listener(call, self.position_of(call.origin.caller), self.listeners.discard, self.trial.turned_away)
+        home = self._home_of(listener)
+        self.listeners.add(listener)
+        listener.move(home)
+
+    def _forward(self, call: Call, position: float, visitor: Visitor | None) -> None:
+        is_compared = self.next is not None and call.request.method in CARRIERS
+        if is_compared and self.plan.stateless:
+            position = random.random() * 100
+        handle = handle_in(call.request)
+        backend = (handle and self._owner(call, handle)) or self.at(position)
+        if visitor is not None and backend is not visitor.home:
+            visitor.visit(backend)
+        routed = Routed(call, self._ended)
+        routed.backend, routed.position, routed.handle, routed.visitor = backend, position, handle, visitor
+        backend.running += 1
+        if is_compared:
+            self.trial.stalls.began(routed)
+        routed.hand_to(backend.gate.serve)
+
+    def _home_of(self, listener: Listener) -> Backend:
+        handle = handle_in(listener.call.request)
+        return (handle and self._owner(listener.call, handle)) or self.at(listener.position)
+
+    def _owner(self, call: Call, handle: str) -> Backend | None:
+        backends = self.backends
         return next((backend for backend in backends if backend.gave_out(handle)), None) or next(
-            (each for each in backends if each.gate.sealing and each.gate.sealing.owns(call.request, caller)), None
+            (backend for backend in backends if backend.has_sealed(call.request, call.origin.caller)), None
         )
 
     def _ended(self, call: Observer, outcome: str, reply: Message | None) -> None:
         assert isinstance(call, Routed)
-        backend, method = call.backend, call.request.method
-        backend.running -= 1
-        if reply is not None:
-            if outcome == "error" and reply.code in CALLERS_MISTAKES:
-                outcome = "caller_error"
-            backend.is_failing = outcome == "error"
-            if call.handle or outcome in ("input_required", "task"):
-                backend.note_handles(call.request, call.handle, reply, outcome)
-            if method == "initialize" and call.visitor is not None:
-                call.visitor.greeted(reply)
-        backend.outcomes[outcome] += 1
-        self._stalls.ended(call, outcome)
+        backend = call.backend
+        if reply is not None and outcome == "error" and reply.code in CALLERS_MISTAKES:
+            outcome = "caller_error"
+        backend.ended(call, outcome, reply)
+        if call.visitor is not None and reply is not None and call.request.method == "initialize":
+            call.visitor.greeted(reply)
         spoken = backend.gate.route.spoken_with(call.origin)
         self.meter.count(backend.side, call.origin, spoken, outcome, time.perf_counter() - call.began)
-        if self.progress is None or self.next is None or backend.side == "retired":
-            return
-        # Pings and polls that succeed would only water the failures down.
-        if (method in CARRIERS or outcome == "error") and not call.is_judged:
-            self.progress.count(backend is self.next, outcome, call.position)
-        is_first_run = method == "tools/call" and backend is self.current and not call.handle and not call.has_asked
-        if is_first_run and self._shadowed and reply is not None and self.progress.state != ROLLED_BACK:
-            name = call.request.param("name")
-            if isinstance(name, str) and self._shadowed.match(name):
-                self.shadow.compare(call, reply, self.next)
+        self.trial.ended(call, outcome, reply)
 
 
 @lru_cache(maxsize=4096)

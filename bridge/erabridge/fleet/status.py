@@ -93,7 +93,7 @@ def _rollout(rollout: Rollout, is_authenticated: bool) -> dict[str, Any] | None:
         "steps": list(progress.plan.steps),
         "reason": (progress.waits_for if progress.has_more_steps else progress.reason) or None,
         "caveat": rollout.plan.caveat(is_authenticated),
-        "shadow": rollout.shadow.counts,
+        "shadow": rollout.trial.shadow.counts,
     }
 
 

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import ipaddress
+import json
 import socket
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from erabridge import log
@@ -17,6 +19,7 @@ from erabridge.state.store import StoreError
 _BEAT, _LIFE = 0.5, 4.0
 NEWS_TAKES = 2 * _BEAT
 _OWNERSHIP_LIFE = 7 * 86_400
+_SERVERS_LIFE = 60
 _MOST_REMEMBERED = 100_000
 # It goes by the store's clock, so the replicas' own need not agree.
 _HEARTBEAT = """
@@ -104,6 +107,15 @@ class Members:
             self._owners.clear()
         self._owners[server, caller] = owner, now() + 1
         return owner
+
+    async def swap_servers(self, own: Collection[str]) -> dict[str, list[str]]:
+        """Say which servers this replica has, and learn those of each other one. Raises StoreError."""
+        others, commands = self.others, self._redis.client.pipeline(transaction=False)
+        commands.set(key("servers", self.me), json.dumps(list(own)), ex=_SERVERS_LIFE)
+        for replica in others:
+            commands.get(key("servers", replica))
+        _, *lists = await self._redis.run(lambda _: commands.execute())
+        return {replica: json.loads(names) for replica, names in zip(others, lists, strict=True) if names}
 
     async def _claim(self, server: str, caller: str, dead: str, heir: str) -> str:
         arguments = key("owner", server, caller), dead, heir, _OWNERSHIP_LIFE

@@ -1,29 +1,60 @@
 """What makes one bridge a replica."""
 
 import asyncio
+import contextlib
+from collections.abc import Collection
 
-from erabridge.fleet.replicas.endpoints import SharedEndpoints
+from erabridge.access.gate import Gate
+from erabridge.fleet.replicas.endpoints import RemovedEndpoints, SharedEndpoints
 from erabridge.fleet.replicas.hop import Hop
+from erabridge.fleet.replicas.locator import Locator
 from erabridge.fleet.replicas.members import NEWS_TAKES, Members
 from erabridge.fleet.rollout import Rollout
 from erabridge.front.desk import Desk
-from erabridge.state.keeper import Keeper
+from erabridge.host import Host
+from erabridge.options import Options, StartError
+from erabridge.state.store import StoreError
 
 
 class Replica:
-    def __init__(self, store_url: str, listening_on: tuple[str, int], keeper: Keeper) -> None:
-        self.members, self._keeper = Members(store_url, listening_on, keeper), keeper
-        self._hop = Hop(self.members, keeper.lasting)
+    def __init__(self, store_url: str, listening_on: tuple[str, int], host: Host) -> None:
+        if host.access.issuer and not (host.access.public_url or host.access.audience):
+            raise StartError("with --store, --issuer needs --public-url, so that all replicas accept the same tokens")
+        self.members, self._host = Members(store_url, listening_on, host.keeper), host
+        self._hop = Hop(self.members, host.keeper.lasting)
+        self._servers_of: dict[str, list[str]] = {}
+        """By replica, for the others."""
+        self._removed: dict[str, RemovedEndpoints] = {}
 
     def endpoints(self, desk: Desk, rollout: Rollout) -> SharedEndpoints:
-        return SharedEndpoints(desk, rollout, self.members, self._hop, self._keeper.store())
+        locator = Locator(rollout, desk.parking, self.members, self._host.keeper.store())
+        return SharedEndpoints(desk, locator, self.members, self._hop)
+
+    async def compare_servers(self, own: Collection[str]) -> None:
+        with contextlib.suppress(StoreError):
+            self._servers_of = await self.members.swap_servers(own)
+
+    def endpoints_besides(self, own: Collection[str]) -> dict[str, RemovedEndpoints]:
+        """For the servers that only the others have."""
+        names = {name for names in self._servers_of.values() for name in names if name and name not in own}
+        self._removed = {name: self._removed.get(name) or self._stand_in() for name in names}
+        for name, endpoints in self._removed.items():
+            endpoints.holders = [replica for replica, names in self._servers_of.items() if name in names]
+        return self._removed
 
     async def hand_over(self, drain: float) -> None:
         """Stay until the others know that this one has left, and the calls that it carries for them have ended."""
         if self.members.others:
-            await asyncio.gather(asyncio.sleep(NEWS_TAKES), self._hop.drain(drain))
+            await asyncio.gather(asyncio.sleep(NEWS_TAKES), self.finish_carrying(drain))
+
+    async def finish_carrying(self, drain: float) -> None:
+        await self._hop.drain(drain)
 
     async def close(self) -> None:
         """Only once the port is closed, since until then it passes requests on."""
         await self._hop.close()
         await self.members.close()
+
+    def _stand_in(self) -> RemovedEndpoints:
+        never_started = Gate(Options(command=["removed"]), self._host)  # Endpoints need a desk, and a desk a gate.
+        return RemovedEndpoints(Desk(never_started, self._host), self._hop)
