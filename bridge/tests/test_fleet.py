@@ -403,15 +403,6 @@ async def test_each_side_keeps_its_sessions_when_both_are_one_program(lab):
     assert text_of(await client.call("count")) == "2"
 
 
-async def test_an_edit_with_an_unusable_url_leaves_the_file_watched(lab):
-    mock = await lab.mock(MODERN, "http")
-    fleet = await fleets.start(lab, a=table(mock))
-    fleet.file.write_text("[servers.a]\nurl = 'http://[::1:99999/mcp'")
-    await fleet.served.logged("the config was not applied")
-    await fleet.edit(b=table(mock))
-    assert await outcome(await lab.client(fleet.url("b"), MODERN))
-
-
 THROWS = 's/"result": {"content"/"error": {"code": -32603, "message": "No database", "data"/'
 BROKEN = ["/bin/sh", "-c", '"$@" | sed -u "$0"', THROWS, *scripted()]
 

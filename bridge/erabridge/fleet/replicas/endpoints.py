@@ -77,7 +77,8 @@ class RemovedEndpoints(Endpoints):
         request = _request_in(await self.read(http) if http.scope["method"] == "POST" else None)
         goes_on = (request is not None and handle_in(request)) or _opener_of_session(http) in self.holders
         if self._hop.has_arrived(http) or not (goes_on and await self._hop.pass_on(self.holders, http, request)):
-            raise HttpError(404, "This server was removed from the bridge", None if request is None else request.id)
+            words = "This server was removed from the bridge, or is not yet added on this replica"
+            raise HttpError(404, words, None if request is None else request.id)
 
 
 def _request_in(parsed: Parsed | None) -> Message | None:
