@@ -63,7 +63,7 @@ class Chain:
             return Message("2.0", message.id, message.method, part if part or original is not None else None)
         if message.error is None:
             return Message("2.0", message.id, "", None, part)
-        return Message("2.0", message.id, error=part)
+        return type(message)("2.0", message.id, error=part)  # A subclass may say where the error arose.
 
 
 @lru_cache

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from erabridge.access.validation import Validation
 
 _CHANGEABLE = {"task_after", "limits", *(field.name for field in fields(Options) if group_of(field.name) == POLICY)}
-_LIMITS_READ_ONCE = ("message_size", "answer_wait")
 
 
 class Gate:
@@ -41,9 +40,7 @@ class Gate:
         self.route = Route(options, host)
         self.sealing: Sealing | None = None
         if access.is_authenticated or host.is_fleet or options.confirm_tools:
-            self.sealing = Sealing(
-                options.identity, host.keeper.lasting, options.limits.answer_wait, self.route.board.key_of
-            )
+            self.sealing = Sealing(options.identity, host.keeper.lasting, options.limits, self.route.board.key_of)
         self._rules = _Rules()
         self._audits: dict[str, Audit] = {}
         """Earlier ones too, since a running call ends in the file that it began under."""
@@ -61,9 +58,8 @@ class Gate:
     def can_take(self, options: Options) -> bool:
         """Whether these options reach or start the server in the same way."""
         own = self.options
-        return own == replace(options, **{name: getattr(own, name) for name in _CHANGEABLE}) and all(
-            getattr(own.limits, name) == getattr(options.limits, name) for name in _LIMITS_READ_ONCE
-        )
+        is_same = own == replace(options, **{name: getattr(own, name) for name in _CHANGEABLE})
+        return is_same and own.limits.message_size == options.limits.message_size  # A link reads it once.
 
     def prepare(self, options: Options) -> None:
         """Do the part of `reconfigure` that can fail. Raises StartError."""
@@ -96,7 +92,7 @@ class Gate:
         policy = Policy(options, self.audit) if _has_policy(options) else None
         offered = None if options.front is None else OfferedRevisions(revisions.matching(options.front))
         self._rules.filters = [each for each in (policy, offered) if each is not None]
-        self.judges_bodies = bool(policy or options.confirm_tools)
+        self.judges_bodies = bool(policy or options.confirm_tools or options.validate)
         serve: Serve = self.route.serve if self._screen is None else self._screen.serve
         if options.confirm_tools:
             serve = Confirmation(options.confirm_tools, self.audit, serve).serve

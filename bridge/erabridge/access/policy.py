@@ -121,10 +121,7 @@ def refuse_ambiguity(data: bytes, messages: list[Message]) -> None:
         if len(dict(pairs)) != len(pairs):
             raise refuse("an object has the same key twice")
 
-    try:
-        json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats, parse_int=len, parse_float=len)
-    except UnicodeError:
-        raise refuse("it is not UTF-8") from None
+    json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats, parse_int=len, parse_float=len)
     for message in messages:
         params, method = message.params or {}, message.method
         # Go's parser, for one, takes "Name" for "name".

@@ -6,13 +6,14 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-_MOST = 10_000
-
 
 class Recent(OrderedDict[K, V]):
     """Forgets its oldest entry when it is full."""
 
+    def __init__(self, most: int = 10_000) -> None:
+        self._most = most
+
     def __setitem__(self, key: K, value: V) -> None:
         super().__setitem__(key, value)
-        if len(self) > _MOST:
+        if len(self) > self._most:
             self.popitem(last=False)

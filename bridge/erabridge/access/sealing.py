@@ -1,15 +1,16 @@
 """Seals a server's own `requestState` and task ids. It sees only the bridge, so it cannot tell whose they are."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+from erabridge.access.recent import Recent
 from erabridge.access.screen import Filter
 from erabridge.calls import Caller, Origin
 from erabridge.handles import Sealer
+from erabridge.limits import Limits
 from erabridge.route.parking import unusable_state
-from erabridge_adapters.codec import Fields, dig, edit, items, load
+from erabridge_adapters.codec import Fields, dig, edit, items, load, string
 from erabridge_adapters.era import questions, subscriptions, tasks
 from erabridge_adapters.era.tasks import TASK_IDS
 from erabridge_adapters.messages import Message, success
@@ -19,18 +20,28 @@ _MOST_REMEMBERED = 100_000
 _TELLING_KEYS = frozenset({"requestState", "inputRequests", "taskId", "task", "tasks"})
 
 
+def handle_in(request: Message) -> str | None:
+    """What ties a request to an earlier one."""
+    if not (params := request.params):
+        return None
+    if "requestState" in params or "taskId" in params:
+        return string(params.get("requestState")) or string(params.get("taskId"))
+    if "notifications" in params:
+        return string(next(iter(items(request.param("notifications", TASK_IDS)) or ()), None))
+    return None
+
+
 class Sealing(Filter):
     def __init__(
-        self, server: str, sealer: Sealer, lifetime: float, is_the_bridges: Callable[[Any, Caller], object]
+        self, server: str, sealer: Sealer, limits: Limits, is_the_bridges: Callable[[Any, Caller], object]
     ) -> None:
-        self._server, self._sealer, self._lifetime, self._is_the_bridges = server, sealer, lifetime, is_the_bridges
-        self._made: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._server, self._sealer, self._limits, self._is_the_bridges = server, sealer, limits, is_the_bridges
+        self._made = Recent[tuple[str, str], None](_MOST_REMEMBERED)
         """Whose each task is. A legacy server may list those of all its sessions."""
 
     def owns(self, request: Message, caller: Caller) -> bool:
         """Whether a request carries a handle that was sealed for this server."""
-        named = request.param("taskId") or next(iter(items(request.param("notifications", TASK_IDS)) or ()), None)
-        return self._open_state(request, caller) is not None or self.open_id(named, caller) is not None
+        return self._open_state(request, caller) is not None or self.open_id(handle_in(request), caller) is not None
 
     def request(self, request: Message, origin: Origin) -> Message:
         params, method = request.params, request.method
@@ -62,12 +73,12 @@ class Sealing(Filter):
             return reply
         result, caller, method = dict(reply.result), origin.caller, request.method
         if method in CARRIERS and (kind := load(result.get("resultType"))) == "input_required":
-            content = [load(result.get("requestState")), time.time() + self._lifetime]
+            content = [load(result.get("requestState")), time.time() + self._limits.answer_wait]
             result["requestState"] = self._sealer.seal(content, *self._binding(request, caller))
         elif method in CARRIERS and kind == "task":
             self._seal_task(result, caller)
         elif method in CARRIERS and origin.client is not None and (id := dig(result, "task", "taskId")):
-            self._remember(caller, str(id))
+            self._made[caller.name, str(id)] = None
             edit(result, "task", lambda task: self._seal_task(task, caller))
         elif method == "tasks/list":
             result["tasks"] = [
@@ -105,11 +116,6 @@ class Sealing(Filter):
 
     def _seal_task(self, task: Fields, caller: Caller) -> None:
         task["taskId"] = self._seal_id(load(task.get("taskId")), caller)
-
-    def _remember(self, caller: Caller, id: str) -> None:
-        self._made[caller.name, id] = None
-        if len(self._made) > _MOST_REMEMBERED:
-            self._made.popitem(last=False)
 
     def _is_own(self, id: Any, caller: Caller) -> bool:
         return (caller.name, str(id)) in self._made or bool(self._is_the_bridges(id, caller))

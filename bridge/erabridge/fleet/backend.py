@@ -10,7 +10,7 @@ from erabridge.background import now
 from erabridge.calls import Caller, Observer, Origin, Question
 from erabridge.host import Host
 from erabridge.options import Options
-from erabridge_adapters.codec import dig, edit, items, string
+from erabridge_adapters.codec import dig, edit, string
 from erabridge_adapters.era import subscriptions, tasks
 from erabridge_adapters.messages import Message, success
 from erabridge_adapters.revisions import NEWEST_MODERN, Era, Revision
@@ -19,17 +19,6 @@ if TYPE_CHECKING:
     from erabridge.fleet.followers import Visitor
 
 _KEPT_AFTER_THE_END = 300.0
-
-
-def handle_in(request: Message) -> str | None:
-    """What ties a request to an earlier one."""
-    if not (params := request.params):
-        return None
-    if "requestState" in params or "taskId" in params:
-        return string(params.get("requestState")) or string(params.get("taskId"))
-    if "notifications" in params:
-        return string(next(iter(items(request.param("notifications", tasks.TASK_IDS)) or ()), None))
-    return None
 
 
 class _ListsMayChange(Filter):

@@ -5,14 +5,12 @@ from collections.abc import Hashable
 
 from erabridge.calls import ANYONE, Call
 from erabridge.fleet.backend import Backend, Routed
-from erabridge.upstream.link import UNAUTHORIZED, Outage
+from erabridge.upstream.link import Outage
 from erabridge_adapters.codec import encode
 from erabridge_adapters.messages import Message
 
 _WINDOW = 40
 _MOST_PROVEN = 10_000
-_WORDS_OF_AN_OUTAGE = ("The server ", "The connection to ", "Cannot connect to ", "The certificate of ")
-"""A reply that was translated between eras is a plain message, so only its words still tell."""
 
 
 class Blame:
@@ -30,7 +28,7 @@ class Blame:
 
     def outcome_of(self, call: Call, error: Message, backend: Backend) -> str:
         """What the judge is to count."""
-        if _is_outage(error) or not backend.gate.route.server.was_reached:
+        if type(error) is Outage or not backend.gate.route.server.was_reached:
             return "error"
         if backend.side != "next" or _leaves_no_room(call.request) or self._is_proven(call):
             return "own_error"
@@ -44,10 +42,6 @@ class Blame:
         return (
             isinstance(call, Routed) and not (call.has_asked or call.handle) and self._proven.get(_digest(call), False)
         )
-
-
-def _is_outage(error: Message) -> bool:
-    return type(error) is Outage or error.code == UNAUTHORIZED or error.complaint.startswith(_WORDS_OF_AN_OUTAGE)
 
 
 def _leaves_no_room(request: Message) -> bool:

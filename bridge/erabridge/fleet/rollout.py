@@ -8,9 +8,10 @@ from collections import deque
 from functools import lru_cache
 
 from erabridge.access.gate import Gate
+from erabridge.access.sealing import handle_in
 from erabridge.background import spawn
 from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Observer, Origin
-from erabridge.fleet.backend import Backend, Routed, handle_in
+from erabridge.fleet.backend import Backend, Routed
 from erabridge.fleet.followers import Listener, Visitor
 from erabridge.fleet.meter import Meter
 from erabridge.fleet.plan import Plan

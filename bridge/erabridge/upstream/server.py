@@ -89,7 +89,7 @@ class Server:
         except RpcError as error:
             if error.reply.code == UNAUTHORIZED and self.judges_callers:
                 raise
-            if type(error.reply) is Outage:
+            if type(error.reply) is Outage and not isinstance(error, _StillDownError):
                 self._note_setback()
             if self.failure is None or str(self.failure) != str(error):
                 log.error(error.reply.complaint, **self._name)
@@ -174,7 +174,7 @@ class _StillDownError(RpcError):
 
     def __init__(self, last: RpcError) -> None:
         super().__init__(0, str(last))
-        self.reply = last.reply.with_id(None)
+        self.reply = last.reply
 
 
 def _dialer_for(options: Options, host: Host, keeps_spare: bool, login: "Login | None") -> Dialer:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+from erabridge.access.sealing import handle_in
 from erabridge.calls import Caller
-from erabridge.fleet.backend import handle_in
 from erabridge.fleet.replicas.hop import Hop
 from erabridge.fleet.replicas.locator import Locator
 from erabridge.fleet.replicas.members import Members
