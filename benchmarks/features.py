@@ -26,6 +26,7 @@ from load import CAPABILITIES, LEGACY, MODERN, PREFIX, WITH_TASKS, Timing, answe
 
 CALLERS = 32
 ROUNDS = 5
+TURNS = 15
 FEATURES = {"FEATURES": "1"}
 
 
@@ -50,9 +51,9 @@ async def side_by_side(loads, seconds):
     totals = [Timing() for _ in loads]
     for _, call in loads:
         await timed(call, CALLERS, seconds / 2)
-    for _ in range(ROUNDS):
+    for _ in range(TURNS):
         for total, (bridge, call) in zip(totals, loads, strict=True):
-            total.add(await bridge.load(call, CALLERS, 2 * seconds / ROUNDS))
+            total.add(await bridge.load(call, CALLERS, 2 * seconds / TURNS))
     return totals
 
 

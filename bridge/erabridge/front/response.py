@@ -22,21 +22,36 @@ _STREAM_HEADERS = [
 
 
 class Watch:
-    """Notices clients that leave. That takes a task for each response, so quick ones go unwatched."""
+    """Notices clients that leave, and keeps quiet streams alive.
+
+    That takes a task for each response, so quick ones go unwatched. Those that begin together share a timer, since
+    thousands of timers slow every request down.
+    """
 
     def __init__(self) -> None:
-        self.unwatched: set[Response] = set()
-        self._timer: asyncio.TimerHandle | None = None
+        self._newest: set[Response] | None = None
 
-    def add(self, response: "Response") -> None:
-        self.unwatched.add(response)
-        if self._timer is None:
-            self._timer = later(_QUICK, self._watch_all)
+    def add(self, response: "Response") -> set["Response"]:
+        """The group that the response must leave when it ends."""
+        if self._newest is None:
+            self._newest = set()
+            later(_QUICK, self._watch, self._newest)
+        self._newest.add(response)
+        return self._newest
 
-    def _watch_all(self) -> None:
-        self._timer = None
-        while self.unwatched:
-            self.unwatched.pop().start_watching()
+    def _watch(self, group: set["Response"]) -> None:
+        self._newest = None
+        for response in group:
+            response.start_watching()
+        if group:
+            later(KEEP_ALIVE, self._keep_alive, group)
+
+    def _keep_alive(self, group: set["Response"]) -> None:
+        for response in list(group):
+            if response.can_stream:
+                response.write(b": keep-alive\n\n")
+        if group:
+            later(KEEP_ALIVE, self._keep_alive, group)
 
 
 class Response:
@@ -90,12 +105,11 @@ class Response:
             self._wake()
 
     async def run(self) -> None:
+        group = self._watch.add(self) if self.is_open else set()
         try:
-            if self.is_open:
-                self._watch.add(self)
-                if not self._events:
-                    self._waiter = asyncio.get_running_loop().create_future()
-                    await self._waiter
+            if self.is_open and not self._events:
+                self._waiter = asyncio.get_running_loop().create_future()
+                await self._waiter
             reply = self._reply
             if self._events or (reply is None and self.empty_status == 200):
                 await self._stream()
@@ -108,7 +122,7 @@ class Response:
         except OSError:
             pass  # Some ASGI servers say so that the client has left.
         finally:
-            self._watch.unwatched.discard(self)
+            group.discard(self)
             if self._watcher is not None:
                 self._watcher.cancel()
             self._left()
@@ -148,18 +162,9 @@ class Response:
             self._waiter.set_result(None)
 
     async def _until_the_client_leaves(self) -> None:
-        self._timer = later(KEEP_ALIVE, self._keep_alive)
-        try:
-            while (await self._http.receive())["type"] != "http.disconnect":
-                pass
-            self._left()
-        finally:
-            self._timer.cancel()
-
-    def _keep_alive(self) -> None:
-        self._timer = later(KEEP_ALIVE, self._keep_alive)
-        if self.can_stream:
-            self.write(b": keep-alive\n\n")
+        while (await self._http.receive())["type"] != "http.disconnect":
+            pass
+        self._left()
 
     def _overflow(self) -> None:
         error = self._desk.limits.reached("backlog")
