@@ -14,6 +14,7 @@ _UNITS: dict[str, dict[str, float]] = {
     "size": {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30},
     "time": {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400},
 }
+_BASE_UNITS = {"count": "", "size": " bytes", "time": " s"}
 _EXAMPLES = {"count": "100", "size": "64MiB", "time": "30s, 10m or 1h30m"}
 _AMOUNT = re.compile(r"(\d{1,12}(?:\.\d{1,9})?)\s*([a-z]*)\s*", re.ASCII)
 
@@ -71,8 +72,8 @@ class Limits:
         return cls(**chosen)
 
     def describe(self, name: str) -> str:
-        option = name.replace("_", "-")
-        return f"erabridge's {option} limit of {getattr(self, name):.15g} was reached (--limit {option}=…)"
+        option, unit = name.replace("_", "-"), _BASE_UNITS[self.__dataclass_fields__[name].metadata["kind"]]
+        return f"erabridge's {option} limit of {getattr(self, name):.15g}{unit} was reached (--limit {option}=…)"
 
     def reached(self, name: str, id: RequestId | None = None) -> RpcError:
         return RpcError(LIMIT_REACHED, self.describe(name), {"limit": name.replace("_", "-")}, id)

@@ -61,6 +61,8 @@ async def test_demo():
         (["run"], "name one server"),
         (["run", "npx", "-y", "some-server"], "put -- before its command"),
         (["serve", "--trace", "no-such-program", "run", "-e", "A=b"], "put -- before its command"),
+        (["run", "--from-env"], "ERABRIDGE_URL"),
+        (["probe", "127.0.0.1:CLOSED/mcp"], "http://"),
         (["run", "ftp://127.0.0.1/"], "http://"),
         (["run", "http://127.0.0.1:99999/"], "port"),
         (["run", "--cwd", "no-such-folder", "--", sys.executable], "no-such-folder"),

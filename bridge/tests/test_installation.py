@@ -9,6 +9,8 @@ import outside
 from erabridge_compat.client import text_of
 from harness import MODERN, command
 
+OLD_SDK = ("mcp==1.2.1", "pydantic<2.14")
+
 
 def wheel(folder):
     outside.uv("build", "--wheel", "--out-dir", folder, outside.ROOT)
@@ -22,10 +24,10 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-async def test_an_installation_bridges_a_real_server(lab, tmp_path, monkeypatch, source):
+async def test_an_installation_beside_an_old_sdk_bridges_a_real_server(lab, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     outside.uv("venv", "--python", sys.executable, "venv")
-    outside.uv("pip", "install", "--python", "venv", source(tmp_path))
+    outside.uv("pip", "install", "--python", "venv", source(tmp_path), *OLD_SDK)
     erabridge = str(tmp_path / "venv" / outside.BIN / "erabridge")
     client = await lab.client([erabridge, "run", "--", *outside.time_server()], MODERN)
     assert "datetime" in text_of(await client.call("get_current_time", timezone="UTC"))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from erabridge.access.audit import Audit
 from erabridge.access.globs import Globs
-from erabridge.calls import Call, Serve, ask_client, serve_later
+from erabridge.awaiting import ask_client, serve_later
+from erabridge.calls import Call, Serve
 from erabridge.redaction import inert
 from erabridge_adapters.codec import dig
 from erabridge_adapters.era import errors, questions

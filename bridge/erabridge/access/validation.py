@@ -7,8 +7,9 @@ from typing import NamedTuple
 from erabridge.access.recent import Recent
 from erabridge.access.schema_check import Verdict
 from erabridge.access.schema_workers import Workers, judge_at_once
+from erabridge.awaiting import exchange, serve_later
 from erabridge.background import Shared, now, spawn
-from erabridge.calls import Call, LegacyClient, Origin, Relay, Serve, exchange, serve_later
+from erabridge.calls import Call, LegacyClient, Origin, Relay, Serve
 from erabridge.limits import Limits
 from erabridge.route.tool_index import pages_of_tools
 from erabridge_adapters.codec import Fields, dig, encode, fields, items, string

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -15,6 +16,8 @@ from erabridge.options import Access, Options, StartError, flags_of
 
 T = TypeVar("T")
 Callback = Callable[..., None]
+
+_URL_WITHOUT_SCHEME = re.compile(r"[\w.-]{2,}:\d+(/|$)")
 
 
 def header_from(argument: str) -> tuple[str, str]:
@@ -57,6 +60,8 @@ class Given:
         is_url = bool(words) and "://" in words[0]
         if is_url and len(words) > 1:
             raise StartError("a server's URL takes no arguments")
+        if words and _URL_WITHOUT_SCHEME.match(words[0]):
+            raise StartError("the server's URL must begin with http:// or https://")
         target: dict[str, Any] = {"url": words[0]} if is_url else {"command": words}
         return checked(lambda: Options(**target, **self.of(Options)))
 
@@ -64,7 +69,9 @@ class Given:
         """With the URL and the headers that are kept off the command line."""
         listed = [value for name, value in sorted(os.environ.items()) if name.startswith("ERABRIDGE_HEADER_")]
         headers = checked(lambda: dict(map(header_from, listed))) | self.values.get("headers", {})
-        return Given(self.server or os.environ.get("ERABRIDGE_URL", "").split()[:1], self.values | {"headers": headers})
+        if not (server := self.server or os.environ.get("ERABRIDGE_URL", "").split()[:1]):
+            raise StartError("--from-env needs the server's URL in ERABRIDGE_URL")
+        return Given(server, self.values | {"headers": headers})
 
     def access(self) -> Access:
         return checked(lambda: Access(**self.of(Access)))

@@ -188,7 +188,7 @@ def diff(given: Given, old: str, new: str, call: Pairs, calls: str | None, as_js
 @option("--fault", multiple=True, metavar="NAME", help="Be broken in this way.")
 @option("--list-faults", is_flag=True, help="Print the faults, and exit.")
 def mock(revision: str | None, port: int | None, sse: bool, token: Words, fault: Words, list_faults: bool) -> None:
-    """Be a strict server of one revision, and name the client's mistakes."""
+    """Be a strict server that names a client's mistakes."""
     from erabridge.cli.mock import mock, print_faults
 
     print_faults() if list_faults else mock(revision, port, sse, token, fault)
@@ -218,7 +218,7 @@ def unwrap(file: str | None, only: Words, dry_run: bool) -> None:
 
 @app.command()
 def demo() -> None:
-    """Show the bridge between a bundled legacy server and modern client."""
+    """Watch a modern client use a legacy server."""
     from erabridge.cli.demo import demo
 
     demo()

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from erabridge.calls import Call, Origin, exchange
+from erabridge.awaiting import exchange
+from erabridge.calls import Call, Origin
 from erabridge.fleet.backend import Backend
 from erabridge.fleet.meter import LegacyUse
 from erabridge.route.seat import StandingOrders

@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any
 
 from erabridge import log
+from erabridge.awaiting import exchange
 from erabridge.background import spawn, within
-from erabridge.calls import Call, Origin, exchange, outcome_of
+from erabridge.calls import Call, Origin, outcome_of
 from erabridge.fleet.backend import Backend
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.change import Context

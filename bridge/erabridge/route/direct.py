@@ -1,7 +1,8 @@
 """A legacy client with a legacy server's session to itself."""
 
+from erabridge.awaiting import serve_later
 from erabridge.background import now
-from erabridge.calls import Call, Relay, serve_later
+from erabridge.calls import Call, Relay
 from erabridge.limits import Limits
 from erabridge.route.seat import Seat
 from erabridge.route.server_questions import ServerQuestions

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from erabridge.calls import Call, Origin, Question, Relay, Serve, exchange, serve_later
+from erabridge.awaiting import exchange, serve_later
+from erabridge.calls import Call, Origin, Question, Relay, Serve
 from erabridge.limits import Limits
 from erabridge.route.rounds import RisingProgress, final_reply, is_interim
 from erabridge.route.seat import Seat

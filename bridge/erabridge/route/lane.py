@@ -3,7 +3,8 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Origin, serve_later
+from erabridge.awaiting import serve_later
+from erabridge.calls import ANYONE, Call, Caller, LegacyClient, Origin
 from erabridge.route.direct import DirectSession
 from erabridge.route.emulated import EmulatedSession
 from erabridge.route.modern import ModernBackend

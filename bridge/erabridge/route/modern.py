@@ -1,7 +1,8 @@
 """A modern server, reached over one connection for all of a caller's requests."""
 
 from erabridge import log
-from erabridge.calls import Call, Relay, Serve, serve_later
+from erabridge.awaiting import serve_later
+from erabridge.calls import Call, Relay, Serve
 from erabridge.route.notices import deliver_notice
 from erabridge.route.tool_index import ToolIndex
 from erabridge.upstream.connection import Connection

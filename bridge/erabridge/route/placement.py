@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from erabridge import log
+from erabridge.awaiting import ask_client
 from erabridge.background import later
-from erabridge.calls import Call, Question, ask_client
+from erabridge.calls import Call, Question
 from erabridge.route.attribution import Attribution
 from erabridge.route.roots import LIST_ROOTS, SessionRoots
 from erabridge.upstream.connection import Connection

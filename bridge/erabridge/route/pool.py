@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
+from erabridge.awaiting import ask_client, serve_later
 from erabridge.background import Shared, spawn, within
-from erabridge.calls import Call, Relay, Serve, ask_client, serve_later
+from erabridge.calls import Call, Relay, Serve
 from erabridge.options import Options
 from erabridge.route.habits import Habits
 from erabridge.route.listeners import Listeners

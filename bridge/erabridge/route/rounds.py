@@ -2,7 +2,8 @@
 
 import asyncio
 
-from erabridge.calls import Call, ask_client
+from erabridge.awaiting import ask_client
+from erabridge.calls import Call
 from erabridge.limits import Limits
 from erabridge.route.tasks.modern_source import ModernTask, Send
 from erabridge.route.tasks.task import Task

@@ -2,8 +2,9 @@
 
 import asyncio
 
+from erabridge.awaiting import exchange
 from erabridge.background import Shared, within
-from erabridge.calls import ANYONE, Call, Caller, Origin, exchange
+from erabridge.calls import ANYONE, Call, Caller, Origin
 from erabridge.host import Host
 from erabridge.options import Options
 from erabridge.route.lane import Lane

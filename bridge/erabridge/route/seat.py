@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from erabridge.awaiting import exchange
 from erabridge.background import pauses, spawn
-from erabridge.calls import Call, LegacyClient, Origin, Relay, exchange
+from erabridge.calls import Call, LegacyClient, Origin, Relay
 from erabridge_adapters.codec import text
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, failure, request
 

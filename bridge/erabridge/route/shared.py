@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from erabridge.calls import Call, Question, serve_later
+from erabridge.awaiting import serve_later
+from erabridge.calls import Call, Question
 from erabridge.route.notices import deliver_notice
 from erabridge.route.placement import Placement
 from erabridge.route.run import Run

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
+from erabridge.awaiting import ask_client
 from erabridge.background import within
-from erabridge.calls import Call, ask_client
+from erabridge.calls import Call
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import dig, text
 from erabridge_adapters.era.errors import URL_ELICITATION_REQUIRED

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from erabridge import log
+from erabridge.awaiting import exchange
 from erabridge.background import Shared, later, now, spawn
-from erabridge.calls import THE_BRIDGE, Call, exchange
+from erabridge.calls import THE_BRIDGE, Call
 from erabridge.trace import Trace
 from erabridge.upstream.frailty import Frailty
 from erabridge.upstream.link import Link, Refusal, as_our_id, outage

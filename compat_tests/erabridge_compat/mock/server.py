@@ -23,7 +23,7 @@ class MockServer:
     def __init__(self, revision: str, record: str | None = None, faults: Collection[str] = ()) -> None:
         for fault in set(faults) - FAULTS.keys():
             near = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(fault, FAULTS, 1))
-            raise ValueError(f"unknown fault {fault!r}{near}")
+            raise ValueError(f"unknown fault {fault!r}{near or '; --list-faults names them'}")
         self.faults = faults
         self.has_callers = False
         self.state_holders: set[tuple[str | None, str]] = set()

@@ -5,8 +5,9 @@ import contextlib
 from functools import partial
 from typing import Literal
 
+from erabridge.awaiting import serve_later
 from erabridge.background import within
-from erabridge.calls import Call, Caller, LegacyClient, Question, serve_later
+from erabridge.calls import Call, Caller, LegacyClient, Question
 from erabridge.limits import Limits
 from erabridge.route.rounds import RisingProgress, final_reply
 from erabridge.route.tasks.board import Board

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection
 
+from erabridge.awaiting import exchange, serve_later
 from erabridge.background import now, pauses, spawn
-from erabridge.calls import THE_BRIDGE, Call, Question, exchange, serve_later
+from erabridge.calls import THE_BRIDGE, Call, Question
 from erabridge.route.tasks.source import Source
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.link import Outage, Refusal

@@ -3,8 +3,9 @@
 import asyncio
 from typing import Any
 
+from erabridge.awaiting import serve_later
 from erabridge.background import within
-from erabridge.calls import Call, Relay, Serve, serve_later
+from erabridge.calls import Call, Relay, Serve
 from erabridge.route import carried
 from erabridge.route.tasks.board import Board
 from erabridge.route.tasks.source import Source

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
+from erabridge.awaiting import exchange, serve_later
 from erabridge.background import later
-from erabridge.calls import Call, Question, Relay, Serve, exchange, serve_later
+from erabridge.calls import Call, Question, Relay, Serve
 from erabridge.limits import Limits
 from erabridge.route.rounds import final_reply, is_interim
 from erabridge.route.tasks.board import Board
