@@ -13,7 +13,9 @@ def simplify(schema: Fields) -> None:
     for name, value in properties.items():
         field = fields(value) or {}
         if name in checkboxes:
-            simple |= {key: _checkbox(name, field, choice, label) for key, (choice, label) in checkboxes[name].items()}
+            ticked = _defaults(field)
+            for key, (choice, label) in checkboxes[name].items():
+                simple[key] = _checkbox(name, field, label, is_ticked=text(choice) in ticked)
         else:
             simple[name] = _plain_field(field)
     schema["properties"] = simple
@@ -29,8 +31,8 @@ def restore_answer(schema: Fields, content: Fields) -> Fields:
         field = fields(value) or {}
         if name in checkboxes:
             ticks = [(choice, load(content.pop(key, None))) for key, (choice, _) in checkboxes[name].items()]
-            default = _list(field, "default")
-            chosen = [choice for choice, tick in ticks if tick is True or (tick is None and choice in default)]
+            default = _defaults(field)
+            chosen = [choice for choice, tick in ticks if tick is True or (tick is None and text(choice) in default)]
             if chosen or name in _list(schema, "required") or default:
                 content[name] = _within_bounds(name, field, chosen)
         elif name not in content and "default" in field:
@@ -40,6 +42,10 @@ def restore_answer(schema: Fields, content: Fields) -> Fields:
 
 def _list(field: Any, key: str) -> list[Any]:
     return items(dig(field, key)) or []
+
+
+def _defaults(field: Fields) -> set[str]:
+    return set(map(text, _list(field, "default")))
 
 
 def _choices(field: Any) -> list[tuple[Any, Any]]:
@@ -64,9 +70,9 @@ def _checkboxes(properties: Fields) -> dict[str, dict[str, tuple[Any, Any]]]:
     return found
 
 
-def _checkbox(name: str, field: Fields, choice: Any, label: Any) -> Fields:
+def _checkbox(name: str, field: Fields, label: Any, *, is_ticked: bool) -> Fields:
     title = f"{dig(field, 'title') or name}: {label}"
-    box = {"type": "boolean", "title": title, "default": choice in _list(field, "default")}
+    box = {"type": "boolean", "title": title, "default": is_ticked}
     notes = [dig(field, "description"), _bounds_in_words(field)]
     return box | ({"description": " ".join(str(note) for note in notes if note)} if any(notes) else {})
 

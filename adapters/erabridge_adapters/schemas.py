@@ -35,15 +35,17 @@ def rewrite(schema: Any, visit: Callable[[Fields, Path], None], path: Path = ())
 def nested_under(schema: Any, name: str) -> Fields:
     """An object schema whose one property is the given schema, with its local references still resolving."""
     outer: Fields = {"type": "object", "required": [name]}
-    own_bases: list[Path] = []
+    own_bases: set[Path] = set()
 
     def find_base(node: Fields, path: Path) -> None:
         if not (string(node.get("$id")) or "#").startswith("#"):
-            own_bases.append(path)
+            own_bases.add(path)
 
     def follow(node: Fields, path: Path) -> None:
         reference = string(node.get("$ref")) or ""
-        if (reference == "#" or reference.startswith("#/")) and not any(path[: len(b)] == b for b in own_bases):
+        if (reference == "#" or reference.startswith("#/")) and own_bases.isdisjoint(
+            path[:end] for end in range(len(path) + 1)
+        ):
             node["$ref"] = f"#/properties/{name}{reference[1:]}"
         if not path and "$schema" in node:
             outer["$schema"] = node.pop("$schema")

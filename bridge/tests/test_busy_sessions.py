@@ -4,14 +4,18 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 from erabridge.route.tasks.legacy_source import LegacyTask
 from erabridge.upstream import progress
 from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import question
 from erabridge_compat.protocol import rpc
-from harness import ANSWERS_ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, reaches, started, task_of
+from harness import ANSWERS_ALL, LOG_LEVEL, MODERN, NEWEST_LEGACY, WITH_TASKS, reaches, started, task_of
 from test_http_faults import legacy_server, reply_to, site, stream
+from test_notifications import listen
+
+STATUS = "notifications/tasks/status"
 
 
 @pytest.mark.parametrize("ending", ["cut", "reply"])
@@ -78,3 +82,55 @@ async def test_a_dead_servers_question_is_withdrawn_from_its_own_task_alone(lab,
     await client.start("tools/call", {"name": "crash"})
     assert "inputRequests" not in await reaches(client, asking, "failed")
     assert len(told) == 1
+
+
+async def test_of_two_log_levels_that_are_asked_for_at_once_the_lower_holds(lab):
+    first, _ = await lab.pair(MODERN, NEWEST_LEGACY, "http")
+    clients = {"debug": first, "error": await lab.client(lab.url, MODERN)}
+    await asyncio.gather(*(client.call("echo") for client in clients.values()))
+    await asyncio.gather(
+        *(each.request("tools/call", {"name": "log", "_meta": {LOG_LEVEL: level}}) for level, each in clients.items())
+    )
+    assert [each["level"] for each in first.heard("notifications/message")] == ["debug", "info", "error"]
+
+
+async def test_a_subscribe_waits_for_the_unsubscribe_before_it(lab):
+    orders, may_answer = [], asyncio.Event()
+
+    async def handler(request):
+        message = await request.json() if request.method == "POST" else {}
+        if (method := message.get("method")) == "initialize":
+            result = {"protocolVersion": NEWEST_LEGACY, "capabilities": {"resources": {"subscribe": True}}}
+            return web.json_response(rpc(id=message["id"], result=result))
+        if method == "resources/unsubscribe":
+            await may_answer.wait()
+        orders.append(method)
+        return web.json_response(rpc(id=message.get("id"), result={"resources": []}))
+
+    client = await lab.run(await site(lab, handler) + "/mcp", MODERN, "--upstream-revision", NEWEST_LEGACY)
+    first, _ = await listen(client, resourceSubscriptions=["x://a"])
+    await client.cancel(first)
+    second = asyncio.create_task(listen(client, resourceSubscriptions=["x://a"]))
+    for _ in range(2):
+        await client.request("resources/list")
+    may_answer.set()
+    await second
+    assert [method for method in orders if "subscribe" in str(method)][1:] == [
+        "resources/unsubscribe",
+        "resources/subscribe",
+    ]
+
+
+async def test_subscriptions_that_come_together_share_a_new_stream(lab):
+    client = await lab.run(mock := await lab.mock(MODERN), NEWEST_LEGACY)
+    await asyncio.gather(*(client.request("resources/subscribe", {"uri": f"mock://items/{n}"}) for n in range(50)))
+    listens = [message["params"]["notifications"] for message in mock.received("subscriptions/listen")]
+    assert (len(listens) < 25, len(listens[-1]["resourceSubscriptions"])) == (True, 50)
+
+
+async def test_an_expired_task_whose_question_nobody_answers_makes_room(lab):
+    client, _ = await lab.pair(NEWEST_LEGACY, MODERN, asks=True, limits={"answer_wait": 0.1, "tasks": 1})
+    await client.request("tools/call", {"name": "ask", "task": {"ttl": 200}})
+    await client.wait_until(lambda: any(each["status"] == "cancelled" for each in client.heard(STATUS)))
+    while "error" in (reply := await client.start("tools/call", {"name": "echo", "task": {}})):
+        assert "tasks limit" in reply["error"]["message"]  # Until the store has its end.

@@ -73,8 +73,9 @@ def _ask(port: int | None, url: str | None, method: str, path: str) -> Any:
                     raise StartError(words) from None
             raise ValueError from None
     except OSError as error:
+        failed = getattr(error, "reason", error)
         raise StartError(
-            f"cannot reach the admin port at {origin_of(base)}: {getattr(error, 'reason', error)}"
+            f"cannot reach the admin port at {origin_of(base)}: {getattr(failed, 'strerror', None) or failed}"
         ) from None
     except ValueError:
         raise StartError(f"{origin_of(base)} is not erabridge's admin port") from None

@@ -84,10 +84,9 @@ class Judge:
         if base_calls < _FEWEST_TO_COMPARE:  # It has no traffic now, so its past stands in.
             base_calls = max(self._current.calls, 500)
             base_failures = base_calls * self._current.error / max(self._current.calls, 1)
-        gap = failures / calls - base_failures / base_calls
+        base_rate = base_failures / base_calls
+        gap = failures / calls - base_rate
         pooled = (failures + base_failures) / (calls + base_calls)
         if gap < max(_LEAST_GAP, certainty * math.sqrt(pooled * (1 - pooled) * (1 / calls + 1 / base_calls))):
             return None
-        return (
-            f"{failures} of {calls} calls on next ended in {kind}s, against {base_failures / base_calls:.0%} on current"
-        )
+        return f"{failures} of the last {calls} calls on next ended in {kind}s, against {base_rate:.0%} on current"

@@ -5,7 +5,7 @@ from functools import partial
 
 from erabridge import log
 from erabridge.calls import Caller, Origin
-from erabridge.front.desk import Desk, FrontCall, Outlet
+from erabridge.front.desk import Desk, FrontCall, Outlet, UnreadableAnswerError
 from erabridge.front.legacy import LegacySession
 from erabridge_adapters.codec import string
 from erabridge_adapters.era import opening
@@ -46,6 +46,11 @@ class Channel:
             else:
                 self._receive(entry, batch)
         return None
+
+    def refused(self, error: RpcError) -> None:
+        """A message could not be taken. If it was an answer, its question must not stay open."""
+        if isinstance(error, UnreadableAnswerError) and self.session is not None:
+            self.session.answered(error.for_the_server)
 
     def close(self) -> None:
         for call in list(self.calls.values()):

@@ -1,12 +1,13 @@
 """One server's MCP endpoints: Streamable HTTP of both eras at `mcp`, and 2024's HTTP+SSE at `sse` and `messages`."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs
 
 from erabridge.background import now
 from erabridge.calls import Caller
 from erabridge.front.asgi import Http, HttpError
-from erabridge.front.desk import Desk, FrontCall
+from erabridge.front.desk import Desk, FrontCall, UnreadableAnswerError
 from erabridge.front.response import Response, Watch
 from erabridge.front.sessions import HttpSession, Sessions
 from erabridge_adapters.era import errors, headers
@@ -41,14 +42,21 @@ class Endpoints:
         self.sessions.close_all()
         await self.desk.close()
 
-    async def read(self, http: Http) -> Parsed:
+    async def read(self, http: Http, caller: Caller) -> Parsed:
         # A page can post other types without asking the browser for leave.
         if http.headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
             raise HttpError(415, "The Content-Type must be application/json")
-        return self.desk.parse(await http.body(self.desk.limits))
+        try:
+            return self.desk.parse(await http.body(self.desk.limits))
+        except UnreadableAnswerError as error:
+            with contextlib.suppress(HttpError):
+                self.sessions.find(http.header(b"mcp-session-id") or sse_session_id(http), caller).channel.refused(
+                    error
+                )
+            raise
 
     async def _post(self, http: Http, caller: Caller) -> None:
-        await self.take(http, caller, await self.read(http))
+        await self.take(http, caller, await self.read(http, caller))
 
     async def take(self, http: Http, caller: Caller, parsed: Parsed) -> None:
         if b"traceparent" in http.headers and isinstance(parsed, Message) and parsed.method:
@@ -154,7 +162,7 @@ class Endpoints:
 
     async def _post_sse(self, http: Http, caller: Caller) -> None:
         session = self.sessions.find(sse_session_id(http), caller)
-        parsed = await self.read(http)
+        parsed = await self.read(http, caller)
         if session.stream is None:
             raise HttpError(404, "The session's event stream has closed")
         session.channel.receive(parsed, _OnStream(session.stream))

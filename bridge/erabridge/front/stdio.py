@@ -11,7 +11,7 @@ from erabridge import log
 from erabridge.background import within
 from erabridge.calls import ANYONE
 from erabridge.front.channel import Channel
-from erabridge.front.desk import Desk
+from erabridge.front.desk import Desk, unreadable
 from erabridge.lines import LineReader, LineWriter
 from erabridge_adapters.codec import encode
 from erabridge_adapters.messages import Message, RpcError
@@ -117,10 +117,14 @@ class StdioFront:
                 raise self._desk.limits.reached("backlog", parsed.id)
             self._channel.receive(parsed, self)
         except RpcError as error:
-            self.end(error.reply)
+            self._refuse(error)
 
     def _too_long(self, ends: bytes) -> None:
-        self.end(self._desk.limits.reached("message_size", sniff_id(ends, reply=False)).reply)
+        self._refuse(unreadable(ends, self._desk.limits.reached("message_size", sniff_id(ends, reply=False))))
+
+    def _refuse(self, error: RpcError) -> None:
+        self._channel.refused(error)
+        self.end(error.reply)
 
     def _end_of_input(self) -> None:
         self._reader.end()

@@ -5,8 +5,9 @@ question goes to the last one left.
 """
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol
 
 from erabridge import log
@@ -20,6 +21,8 @@ from erabridge.upstream.connection import CANCEL_GRACE
 _SUSPICION = 5.0
 """How long a question waits before it goes to a tool that has never asked, while a parked call could own it."""
 _CANCEL_SHADOW = 30.0
+_MOST_RANKED = 32
+"""Of the oldest calls, and of the newest. To rank thousands for each question would take quadratic time."""
 
 
 class Candidate(Protocol):
@@ -53,19 +56,29 @@ class Attribution:
         self.running: dict[Candidate, float] = {}
         """With the time at which each last went on."""
         self.parked: set[Candidate] = set()
+        self._may_stray: set[Candidate] = set()
+        """The parked calls that are not known to wait quietly for their answer."""
         self._just_cancelled: set[Candidate] = set()
         self._shadow_ends = 0.0
         self._doubts: list[_Doubt] = []
         self._clock = asyncio.get_running_loop().time
 
+    @property
+    def expects_no_strays(self) -> bool:
+        """Whether no call that is parked or has ended is likely to ask."""
+        return not self._may_stray and now() >= self._shadow_ends
+
     def runs(self, call: Candidate) -> None:
         self.running[call] = self._clock()
         if self.parked:
             self.parked.discard(call)
+            self._may_stray.discard(call)
 
-    def parks(self, call: Candidate) -> None:
+    def parks(self, call: Candidate, *, may_stray: bool) -> None:
         self.running.pop(call, None)
         self.parked.add(call)
+        if may_stray:
+            self._may_stray.add(call)
         self.turns.leave(call)
 
     def cancels(self, call: Candidate) -> None:
@@ -78,6 +91,7 @@ class Attribution:
         self.running.pop(call, None)
         if self.parked or self._just_cancelled:
             self.parked.discard(call)
+            self._may_stray.discard(call)
             self._just_cancelled.discard(call)
         if not provably:
             self._shadow_ends = now() + _CANCEL_SHADOW
@@ -128,7 +142,10 @@ class Attribution:
             habit = self._habits.get(call.tool)
             return habit is Habit.QUIET, habit is None, call.has_questions, call.step != call.tool
 
-        live = [call for call in self.running if call.can_carry and not call.cancelled]
+        def first_few(calls: Iterable[Candidate]) -> list[Candidate]:
+            return list(islice((call for call in calls if call.can_carry and not call.cancelled), _MOST_RANKED))
+
+        live = list(dict.fromkeys([*first_few(self.running), *reversed(first_few(reversed(self.running)))]))
         if not live:
             return next(iter(self.parked), None)
         # The newest call is the likeliest. But of calls to one tool that came together, the first asks first.
@@ -136,7 +153,9 @@ class Attribution:
         together = (
             call for call in live if call.step == newest.step and self.running[newest] - self.running[call] < TURN
         )
-        return min(together, key=rank)
+        owner = min(together, key=rank)
+        self.running[owner] = self.running.pop(owner)  # It makes room among the first few.
+        return owner
 
     def _stop_suspecting(self, doubt: _Doubt) -> None:
         doubt.is_suspicious = False

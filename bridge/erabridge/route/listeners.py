@@ -4,10 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING
 
 from erabridge.background import pauses, spawn
 from erabridge.calls import Call
+from erabridge.route.seat import restore
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import subscriptions
 from erabridge_adapters.era.subscriptions import RESOURCES, topic_of
@@ -47,6 +49,7 @@ class Listeners:
         """By the name of a list's filter, or by a resource's topic."""
         self._wanted: dict[str, int] = {}
         self._subscribed: defaultdict[SharedSession, dict[str, asyncio.Future[Message]]] = defaultdict(dict)
+        self._last_orders: dict[tuple[SharedSession, str], asyncio.Future[Message]] = {}
         self._returning: set[asyncio.Task[None]] = set()
 
     def __bool__(self) -> bool:
@@ -91,7 +94,10 @@ class Listeners:
 
     async def session_opened(self, session: "SharedSession") -> None:
         if self._wanted and subscriptions.offers_resource_updates(session.capabilities):
-            await asyncio.wait([self._subscription(session, uri) for uri in self._wanted])
+            replies = {uri: self._subscription(session, uri) for uri in self._wanted}
+            await asyncio.wait(replies.values())
+            for uri in [uri for uri, reply in replies.items() if reply.result().error is not None]:
+                spawn(restore(partial(self._subscribe_anew, session, uri)))
 
     def session_ended(self, session: "SharedSession") -> None:
         self._subscribed.pop(session, None)
@@ -117,8 +123,30 @@ class Listeners:
     def _subscription(self, session: "SharedSession", uri: str) -> asyncio.Future[Message]:
         subscribed = self._subscribed[session]
         if uri not in subscribed:
-            subscribed[uri] = session.connection.request(request("resources/subscribe", {"uri": uri}))
+            subscribed[uri] = self._order(session, "resources/subscribe", uri)
         return subscribed[uri]
+
+    async def _subscribe_anew(self, session: "SharedSession", uri: str) -> Message | None:
+        if uri not in self._wanted or session.connection.ending is not None:
+            return None
+        self._subscribed[session].pop(uri, None)
+        return await self._subscription(session, uri)
+
+    def _order(self, session: "SharedSession", method: str, uri: str) -> asyncio.Future[Message]:
+        """One at a time for each resource, since a server may work on two in either order."""
+
+        async def after(earlier: asyncio.Future[Message]) -> Message:
+            await earlier
+            return await send()
+
+        def forget(reply: asyncio.Future[Message]) -> None:
+            if self._last_orders.get(key) is reply:
+                del self._last_orders[key]
+
+        key, send = (session, uri), partial(session.connection.request, request(method, {"uri": uri}))
+        reply = self._last_orders[key] = spawn(after(self._last_orders[key])) if key in self._last_orders else send()
+        reply.add_done_callback(forget)
+        return reply
 
     def _enter(self, listener: _Listener) -> None:
         self._at_home[listener.home].add(listener)
@@ -145,7 +173,7 @@ class Listeners:
     def _unsubscribe(self, uri: str) -> None:
         for session, subscribed in self._subscribed.items():
             if subscribed.pop(uri, None) is not None:
-                session.connection.request(request("resources/unsubscribe", {"uri": uri}))
+                self._order(session, "resources/unsubscribe", uri)
 
     async def _find_new_home(self, old: "SharedSession") -> None:
         for pause in pauses():

@@ -40,16 +40,26 @@ class ModernBackend:
             self._forward(call, tool)
 
     def heard(self, message: Message, during: Call | None) -> None:
-        running = [during] if during else [call for call in self.connection.calls if call.request.method != LISTEN]
+        running = [during] if during else (call for call in self.connection.calls if call.request.method != LISTEN)
         deliver_notice(message, running, self._one_client)
 
     def disconnected(self, reason: str) -> None:
         pass
 
+    async def resend_if_headers_differ(self, call: Call, known: Tool, refusal: Message) -> Message | None:
+        """If they do not, the error may be the tool's own, and then the tool has run."""
+        self.tools.changed()
+        if (await self._fetch_tool(call)).headers == known.headers:
+            return refusal
+        call.resend(self.reroute, refusal)
+        return None
+
     async def _forward_once_listed(self, call: Call) -> None:
+        self._forward(call, await self._fetch_tool(call))
+
+    async def _fetch_tool(self, call: Call) -> Tool:
         listing = request("tools/list", {"_meta": call.origin.envelope.introduction})
-        params = self.chains[call.origin.revision].to_server(listing).params or {}
-        self._forward(call, await self.tools.fetch(call.request, params))
+        return await self.tools.fetch(call.request, self.chains[call.origin.revision].to_server(listing).params or {})
 
     def _forward(self, call: Call, tool: Tool) -> None:
         received = call.origin.headers
@@ -58,12 +68,12 @@ class ModernBackend:
         mirrored = None
         if self.sends_headers and (tool.headers or received):
             mirrored = headers.param_headers(call.request, tool, received)
-        self.connection.start(_Forward(call, self), mirrored)
+        self.connection.start(_Forward(call, self, tool), mirrored)
 
 
 class _Forward(Relay):
-    def __init__(self, parent: Call, backend: ModernBackend) -> None:
-        self._backend = backend
+    def __init__(self, parent: Call, backend: ModernBackend, tool: Tool) -> None:
+        self._backend, self._tool = backend, tool
         self._chain = backend.chains[parent.origin.revision]
         super().__init__(parent, self._chain.to_server(parent.request))
 
@@ -77,9 +87,8 @@ class _Forward(Relay):
         method = self.request.method
         reply = self._chain.to_client(reply, self.parent.request)
         if (result := reply.result) is None:
-            if reply.code == HEADER_MISMATCH and method == "tools/call":
-                self._backend.tools.changed()
-                return self.bounce(reply)
+            if reply.code == HEADER_MISMATCH and method == "tools/call" and self._backend.sends_headers:
+                return serve_later(self.parent, self._backend.resend_if_headers_differ(self.parent, self._tool, reply))
         elif method == "server/discover":
             reply = success({**result, "supportedVersions": list(BY_NAME)})
         elif method == "tools/list" and self._backend.sends_headers and self._backend.context.tools.has_special_tools:

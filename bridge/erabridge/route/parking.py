@@ -15,6 +15,7 @@ from erabridge_adapters.messages import INVALID_PARAMS, Message, RpcError, succe
 from erabridge_adapters.methods import CARRIERS
 
 PURPOSE = "parked call"
+_MOST_UNHEARD = 100
 
 
 class Parking:
@@ -80,6 +81,8 @@ class Conversation(Call):
     _outcome: Message | None = None
     _stay: tuple[str, asyncio.TimerHandle] | None = None
     _asked = 0
+    _unheard: tuple[Message, ...] = ()
+    """The logs that came between two of the client's requests."""
 
     def __init__(self, call: Call, parking: Parking) -> None:
         self.request, self.origin = call.request, call.origin
@@ -90,6 +93,8 @@ class Conversation(Call):
 
     def emit(self, notification: Message) -> None:
         if (call := self._waiting) is None:
+            if logs.is_log(notification) and len(self._unheard) < _MOST_UNHEARD:
+                self._unheard += (notification,)
             return
         # A retry has a progress token and a log level of its own.
         if call.request is not self.request:
@@ -142,6 +147,9 @@ class Conversation(Call):
             if question := self._open.pop(key, None):
                 question.respond(success(answer))
         self._waiting, retry.handler = retry, self
+        unheard, self._unheard = self._unheard, ()
+        for notification in unheard:
+            self.emit(notification)
         self._reply_if_due()
 
     def _requests(self) -> dict[str, Message]:

@@ -25,7 +25,7 @@ _PATIENCE_OF_A_LIST = 2.0
 
 class Placement:
     def __init__(self, pool: "Pool", connection: Connection, hello: Fields) -> None:
-        self._connection, self._capabilities, self._one_client = connection, hello["capabilities"], pool.one_client
+        self._connection, self._capabilities, self.one_client = connection, hello["capabilities"], pool.one_client
         self.habits = pool.habits
         self.attribution = Attribution(pool.habits, pool.limits, self._outside, one_client=pool.one_client)
         self.roots = SessionRoots(pool.roots, hello)
@@ -66,7 +66,7 @@ class Placement:
         if owner is not None:
             owner.asks_on_its_stream = True
             return owner.take(question)
-        if refusal and len(running) > 1 and not self._takes_turns and not self._one_client:
+        if refusal and len(running) > 1 and not self._takes_turns and not self.one_client:
             return question.respond(refusal)
         self._takes_turns = self._can_be_asked  # An HTTP server, too, may ask outside the call's stream.
         return self.attribution.place(question)
@@ -97,7 +97,7 @@ class Placement:
             question.respond(refusal)
         elif method == LIST_ROOTS:
             self.roots.heard(question, during_a_call=False)
-        elif self._one_client or not self._connection.holds_state:
+        elif self.one_client or not self._connection.holds_state:
             self.ownerless.append(question)
         else:
             # It may stem from a call that has ended, and the next call's client would be a bystander.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from erabridge.background import later
+from erabridge.background import later, now
 from erabridge.calls import Call, Question, Relay
 from erabridge.route.habits import Habit
 from erabridge.route.roots import LIST_ROOTS
@@ -29,6 +29,7 @@ class Run(Relay):
     """If so, its questions are provably its own."""
     _has_started = _has_ended = False
     _rounds = _gathered = 0
+    _may_park, _stays_running_until = True, 0.0
     _gathering: asyncio.TimerHandle | None = None
 
     def __init__(self, parent: Call, session: "SharedSession", chain: Chain, *, as_task: bool) -> None:
@@ -53,6 +54,15 @@ class Run(Relay):
     def _next_step(self) -> Hashable:
         return self.tool, self._rounds + 1
 
+    @property
+    def _needs_no_attribution(self) -> bool:
+        return self.asks_on_its_stream or self._placement.one_client
+
+    def as_asked_now(self) -> "Run":
+        """A retry may have set another log level than the request that began the run."""
+        self.origin = self.parent.origin
+        return self
+
     def start(self) -> None:
         self._has_started = True
         self._placement.attribution.runs(self)
@@ -70,8 +80,8 @@ class Run(Relay):
             self._gathered += 1
             if self._gathering is None:
                 self._gathering = later(_GATHERING, self._park)
-                habits = self._placement.habits
-                if habits.asks_alone(self.step) and Habit.STRICT not in map(habits.get, (self.step, self._next_step)):
+                self._may_park = now() > self._stays_running_until
+                if self._placement.habits.asks_alone(self.step) and self._has_no_doubt():
                     asyncio.get_running_loop().call_soon(self._hand_over)
 
     def let_go(self, question: Question) -> None:
@@ -106,7 +116,7 @@ class Run(Relay):
         was_asking = bool(self._asking or self._answers)
         for question, twin in list(self._asking.items()):
             self._placement.owners.pop(question, None)
-            if undeclared := questions.refusal(question.request, self.origin.envelope.capabilities):
+            if undeclared := questions.refusal(question.request, self.parent.origin.envelope.capabilities):
                 question.respond(undeclared)
             question.refuse(reason or "The client cancelled the request")
             if twin is not None and twin.is_open:
@@ -143,13 +153,24 @@ class Run(Relay):
                     self._placement.place(question)
         self._deliver()
 
+    def _has_no_doubt(self) -> bool:
+        """Whether a question will not have to be taken back from this call, and given to another."""
+        return self._needs_no_attribution or self._placement.attribution.expects_no_strays
+
     def _park(self) -> None:
-        if self._asking and not self._has_ended:
-            self._end_round()
-            self._placement.attribution.parks(self)
+        if self._has_ended or not (self._asking or self._answers):
+            self._gathering, self._gathered = None, 0
+            return
+        step, attribution = self.step, self._placement.attribution
+        self._end_round()
+        if self._may_park:
+            attribution.parks(self, may_stray=not self._placement.habits.asks_alone(step))
+        else:
+            attribution.turns.leave(self)
+        if self._asking:
             self._hand_over()
         else:
-            self._gathering, self._gathered = None, 0
+            self._go_on_when_due()
 
     def _end_round(self) -> None:
         assert self._gathering is not None
@@ -174,23 +195,26 @@ class Run(Relay):
             # Any answer may set the call running, so all are delivered together, in a turn.
             if self._has_ended:
                 self._deliver()
-            elif not any(self._asking.values()):
+            elif not self._asking:
                 self._go_on_when_due()
 
         return Question(question.request, answered)
 
     def _go_on_when_due(self) -> None:
-        attribution = self._placement.attribution
-        if self not in attribution.running:
-            return self._placement.in_turn(self, self._go_on)
-        # It is a candidate for every question as it is, so it would gain nothing by waiting for a turn.
-        if not self._asking and self._gathering is not None:
+        placement = self._placement
+        if self not in placement.attribution.running:
+            placement.in_turn(self, self._go_on)
+        elif self._gathering is None:
+            self._go_on()
+        elif self._needs_no_attribution or placement.habits.get(self._next_step) is Habit.QUIET:
+            # It needs no turn. But a question that follows at once may be from another branch of the call, while the
+            # first branch runs on this answer.
+            self._stays_running_until = 0.0 if self._needs_no_attribution else now() + _GATHERING
             self._end_round()
-            attribution.turns.go_straight_on(self)
-        return self._go_on()
+            placement.attribution.turns.leave(self)
+            self._go_on()
 
     def _go_on(self) -> None:
-        self.origin = self.parent.origin  # A retry may have set another log level.
         if not self._has_ended:
             self._placement.attribution.runs(self)
         else:

@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Protocol
 
+from erabridge import log
 from erabridge.awaiting import exchange
 from erabridge.background import pauses, spawn
 from erabridge.calls import Call, LegacyClient, Origin, Relay
+from erabridge.upstream.link import Outage
 from erabridge_adapters.codec import text
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, failure, request
 
@@ -20,6 +23,16 @@ class Partner(Protocol):
     def serve(self, call: Call) -> None: ...
     def notify(self, notification: Message) -> None: ...
     def close(self) -> None: ...
+
+
+async def restore(send_again: Callable[[], Awaitable[Message | None]]) -> None:
+    """Repeat a standing order that a new session did not take, until it reaches the server or is wanted no more."""
+    for pause in pauses():
+        await asyncio.sleep(pause)
+        if type(reply := await send_again()) is not Outage:
+            if reply is not None and reply.error is not None:
+                log.warning("the server's new session refused a subscription or a log level", reason=reply.complaint)
+            return
 
 
 class Seat:
@@ -82,11 +95,13 @@ class Seat:
             return self._turn_away(error.reply)
         with contextlib.ExitStack() as unless_seated:
             unless_seated.callback(partner.close)
-            await asyncio.gather(
-                *(exchange(partner.serve, each, self.origin) for each in self.standing_orders.values())
-            )
+            orders = list(self.standing_orders.values())
+            replies = await asyncio.gather(*(exchange(partner.serve, each, self.origin) for each in orders))
             unless_seated.pop_all()
         self._partner, self._connecting = partner, None
+        for order, reply in zip(orders, replies, strict=True):
+            if reply.error is not None:
+                spawn(restore(partial(self._order_anew, partner, order)))
         waiting, self._waiting = self._waiting, deque()
         for entry in waiting:
             if isinstance(entry, Message):
@@ -94,6 +109,11 @@ class Seat:
             elif not entry.cancelled:
                 entry.hand_to(self.serve)
         return None
+
+    async def _order_anew(self, partner: Partner, order: Message) -> Message | None:
+        if self._closed or self._partner is not partner or self.standing_orders.get(_key_of(order)) is not order:
+            return None
+        return await exchange(partner.serve, order, self.origin)
 
     async def _return(self) -> None:
         for pause in pauses():
@@ -124,10 +144,14 @@ class StandingOrder(Relay):
 
     def finish(self, reply: Message) -> None:
         order = self.request
-        key = text(order.param("uri"))
+        key = _key_of(order)
         if order.method == "resources/unsubscribe":
             self._orders.pop(key, None)
         elif reply.error is None:
             # Copied, so that the client's whole message is not kept alive.
             self._orders[key] = request(order.method, {name: order.param(name) for name in order.params or ()})
         super().finish(reply)
+
+
+def _key_of(order: Message) -> str:
+    return text(order.param("uri"))

@@ -1,5 +1,6 @@
 """A legacy session that serves stateless requests, from any number of clients of one caller."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
 from erabridge.awaiting import serve_later
@@ -44,6 +45,7 @@ class SharedSession:
         self._tasks = LegacyTasks(connection, pool.limits.outage_wait)
         self._has_tasks = connection.revision.experimental_tasks and tasks.runs_tools_as_tasks(self.capabilities)
         self._log_level: str | None = None if dig(self.capabilities, "logging") is not None else logs.LEVELS[0]
+        self._setting_level = asyncio.Lock()
         connection.attach(self)
 
     @property
@@ -115,10 +117,9 @@ class SharedSession:
             if not logs.is_log(message) or logs.covers(task.log_level, message.param("level")):
                 task.hear(message)
         elif method != tasks.LEGACY_NOTIFICATION:
-            running = (
-                [during] if during else [call for call in self.placement.attribution.running if isinstance(call, Run)]
-            )
-            deliver_notice(message, running, self._pool.one_client)
+            runs = (call.as_asked_now() for call in self.placement.attribution.running if isinstance(call, Run))
+            own = during.as_asked_now() if isinstance(during, Run) else during
+            deliver_notice(message, [own] if own else runs, self._pool.one_client)
 
     def disconnected(self, reason: str) -> None:
         self._questions.drop_all()
@@ -132,9 +133,10 @@ class SharedSession:
         envelope = call.origin.envelope
         if tool is None:
             tool = await self._tools.fetch(call.request, {})
-        if self._logs_too_little(level := envelope.log_level):
-            await self.connection.request(request("logging/setLevel", {"level": level}))
-            self._log_level = level
+        async with self._setting_level:
+            if self._logs_too_little(level := envelope.log_level):
+                await self.connection.request(request("logging/setLevel", {"level": level}))
+                self._log_level = level
         if call.request.method in CARRIERS:
             await self.placement.ask_ownerless(call)
         self._run(call, tool)

@@ -39,6 +39,8 @@ class Subscriber:
         self._lists: Fields = {}
         self._offers_updates = False
         self._uris: dict[str, None] = {}
+        self._adding: dict[str, None] = {}
+        """One new stream serves all of these."""
         self._stream: _Stream | None = None
         self._changing = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None
@@ -53,12 +55,18 @@ class Subscriber:
             await within(_OPENING_WAIT, tried.wait())
 
     async def add(self, uri: str) -> None:
-        async with self._changing:
-            granted = await self._open([*self._uris, uri])
-            if uri not in subscriptions.names_in(granted, RESOURCES):
-                code = INTERNAL_ERROR if self._offers_updates else METHOD_NOT_FOUND
-                raise RpcError(code, "The server does not offer updates of this resource", {"uri": uri})
-            self._uris[uri] = None
+        self._adding[uri] = None
+        try:
+            async with self._changing:
+                if uri not in self._uris:
+                    asked = {**self._adding, uri: None}
+                    granted = await self._open([*self._uris, *asked])
+                    self._uris |= {name: None for name in subscriptions.names_in(granted, RESOURCES) if name in asked}
+                if uri not in self._uris:
+                    code = INTERNAL_ERROR if self._offers_updates else METHOD_NOT_FOUND
+                    raise RpcError(code, "The server does not offer updates of this resource", {"uri": uri})
+        finally:
+            self._adding.pop(uri, None)
 
     async def remove(self, uri: str) -> None:
         async with self._changing:

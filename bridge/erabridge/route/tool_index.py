@@ -1,10 +1,10 @@
 """Fetches a server's tool list when a call cannot be made correctly without it."""
 
-import contextlib
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from erabridge import log
-from erabridge.background import Shared, within
+from erabridge.background import Shared, later, now, pauses
 from erabridge_adapters.codec import Fields, string
 from erabridge_adapters.messages import Message, RpcError, request, result_of
 from erabridge_adapters.tools import UNKNOWN_TOOL, Catalog, Tool
@@ -18,6 +18,7 @@ class ToolIndex:
         self._catalog, self._send = catalog, send
         self._is_complete = False
         self._changes, self._changes_seen = 0, 0
+        self._pauses = pauses()
         self._fetching: Shared[None] = Shared()
 
     def look_up(self, call: Message) -> Tool | None:
@@ -37,15 +38,16 @@ class ToolIndex:
         return self._catalog.called_by(call.params)
 
     async def _fetch_in_time(self, params: Fields) -> None:
-        changes = self._changes
-        if not await within(_LIST_WAIT, self._fetch_pages(params)):
-            log.warning("the server was slow to list its tools; calls go on without the list")
+        changes, began = self._changes, now()
+        try:
+            async with asyncio.timeout(_LIST_WAIT):
+                async for page in pages_of_tools(self._send, params):
+                    self._catalog.learn(page)
+        except (RpcError, TimeoutError) as error:
+            log.warning("calls go on without the server's list of tools for now", cause=str(error) or "it was slow")
+            # Calls wait for each attempt, so attempts take a small part of the time.
+            later(next(self._pauses) + 10 * (now() - began), self.changed)
         self._is_complete, self._changes_seen = True, changes
-
-    async def _fetch_pages(self, params: Fields) -> None:
-        with contextlib.suppress(RpcError):
-            async for page in pages_of_tools(self._send, params):
-                self._catalog.learn(page)
 
 
 async def pages_of_tools(send: Callable[[Message], Awaitable[Message]], params: Fields) -> AsyncIterator[Fields]:

@@ -34,13 +34,6 @@ class Turns:
             self._queues.setdefault(taker.step, deque()).append((taker, go))
             self._advance()
 
-    def go_straight_on(self, taker: Taker) -> None:
-        """A call has had its answers before it parked. Its next step gets a whole turn, if it needs one."""
-        if taker is self.holder and self._habits.get(taker.step) is not Habit.QUIET:
-            self._give_turn(taker)
-        else:
-            self.leave(taker)
-
     def leave(self, taker: Taker) -> None:
         """A call has asked, ended or used up its time."""
         if taker is self.holder:
@@ -75,12 +68,7 @@ class Turns:
             if not queue:
                 del self._queues[step]
             if entry is not None:
-                taker, go = entry
-                self._give_turn(taker)
+                self.holder, go = entry
+                self._timer = later(TURN, self.leave, self.holder)
                 go()
                 return
-
-    def _give_turn(self, taker: Taker) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self.holder, self._timer = taker, later(TURN, self.leave, taker)

@@ -1,7 +1,7 @@
 """Requests and their replies over one link, for any number of clients at once."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 from erabridge import log
@@ -39,11 +39,13 @@ class Owner(Protocol):
 
 
 class _Pending:
-    __slots__ = ("call", "connection", "id", "token")
+    __slots__ = ("call", "connection", "id", "questions", "token")
 
     def __init__(self, connection: "Connection", call: Call, id: int) -> None:
         self.connection, self.call, self.id = connection, call, id
         self.token: Token | None = None
+        self.questions: list[RequestId] = []
+        """The ids of those that came on its stream."""
 
     def cancel(self, reason: str | None = None) -> None:
         self.connection.cancel(self, reason)
@@ -77,8 +79,8 @@ class Connection:
         self._closing: asyncio.Task[None] | None = None
 
     @property
-    def calls(self) -> list[Call]:
-        return [pending.call for pending in self._pending.values()]
+    def calls(self) -> Iterator[Call]:
+        return (pending.call for pending in self._pending.values())
 
     @property
     def newest_call(self) -> Call | None:
@@ -176,6 +178,11 @@ class Connection:
         except Exception as error:
             pending.call.fail(error)
 
+    def undelivered(self, answer: Message, reason: str) -> None:
+        log.warning("the server did not take an answer", reason=reason)
+        for pending in [pending for pending in self._pending.values() if answer.id in pending.questions]:
+            self._abort(pending, f"The answer to the server's question did not reach it. {reason}")
+
     def doubt(self) -> None:
         if self.heartbeat is not None:
             spawn(self._checking.get(self._is_forgotten))
@@ -219,6 +226,8 @@ class Connection:
                 return self._hear_forbidden_request(message, during)
             if message.method == "ping":
                 return self.send(success({}, message.id))
+            if during is not None:
+                during.questions.append(message.id)
         elif message.method == "notifications/progress":
             return self._hear_progress(message)
         elif self.revision.era == "modern":
@@ -239,9 +248,12 @@ class Connection:
         log.warning(words)
         running = [each for each in self._pending.values() if each.call.request.method != subscriptions.LISTEN]
         if request.method in QUESTIONS and len(askers := [during] if during else running) == 1:
-            if not self.link.cancels_by_closing:
-                self.send(cancellation(askers[0].id, words))
-            self._give_up(askers[0].id, words)
+            self._abort(askers[0], words)
+
+    def _abort(self, pending: _Pending, reason: str) -> None:
+        if not self.link.cancels_by_closing:
+            self.send(cancellation(pending.id, reason))
+        self._give_up(pending.id, reason)
 
     def _hear_progress(self, message: Message) -> None:
         token = self.progress.named_by(message)

@@ -8,12 +8,12 @@ import aiohttp
 from yarl import URL
 
 from erabridge import log
-from erabridge.background import spawn
+from erabridge.background import now, pauses, spawn
 from erabridge.calls import Caller
 from erabridge.redaction import redacted
 from erabridge.upstream.events import TooLongError
 from erabridge.upstream.http import BROKEN, Endpoint, challenge_of, explain, read_at_most
-from erabridge.upstream.link import Link, Outage, Refusal, UnauthorizedError, outage
+from erabridge.upstream.link import UNAUTHORIZED, Link, Outage, Refusal, UnauthorizedError, outage
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
 from erabridge_adapters.parsing import parse_from_server
 
@@ -64,26 +64,41 @@ class HttpLink(Link):
         return task
 
     async def _post_safely(self, message: Message, headers: Mapping[str, str] | None) -> None:
-        id = message.id if message.method else None
+        if not message.method:
+            return await self._post_answer(message)
+        try:
+            failed = await self._failure_of(message, headers)
+        finally:
+            if message.id is not None:
+                self._unanswered.pop(message.id, None)
+        if failed is not None and message.id is None:
+            log.warning("the server did not take a notification", method=message.method, reason=failed.complaint)
+        elif failed is not None:
+            self.receiver.received(type(failed)("2.0", message.id, error=failed.error), message.id)
+        return None
+
+    async def _post_answer(self, answer: Message) -> None:
+        """The server waits for it, and a second copy does no harm."""
+        deadline, waits = now() + self._limits.outage_wait, pauses()
+        while (failed := await self._failure_of(answer, None)) is not None:
+            if type(failed) is not Outage or failed.code == UNAUTHORIZED or now() + (pause := next(waits)) > deadline:
+                return self.receiver.undelivered(answer, failed.complaint)
+            await asyncio.sleep(pause)
+        return None
+
+    async def _failure_of(self, message: Message, headers: Mapping[str, str] | None) -> Message | None:
         try:
             await self._post(message, headers)
-            return
         except BROKEN as error:
-            reply: Message = outage(explain(error, self._endpoint.name))
+            return outage(explain(error, self._endpoint.name))
         except TooLongError:
-            reply = self._limits.reached("message_size").reply
+            return self._limits.reached("message_size").reply
         except RpcError as error:
-            reply = error.reply
+            return error.reply
         except Exception as error:
             log.defect(error)
-            reply = outage("erabridge failed on this request; its log has the cause")
-        finally:
-            if id is not None:
-                self._unanswered.pop(id, None)
-        if id is None:
-            log.warning("the server did not take a message", method=message.method or "a reply", reason=reply.complaint)
-        else:
-            self.receiver.received(type(reply)("2.0", id, error=reply.error), id)
+            return outage("erabridge failed on this request; its log has the cause")
+        return None
 
     def _request(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None, *, logs_in: bool = True

@@ -43,6 +43,9 @@ class Receiver(Protocol):
     def received(self, message: Message, during: RequestId | None) -> None:
         """`during` is the request on whose stream the message came, if the transport has such streams."""
 
+    def undelivered(self, answer: Message, reason: str) -> None:
+        """The server has not had the reply to its request, and will not get it."""
+
     def doubt(self) -> None:
         """The server may have forgotten this link."""
 

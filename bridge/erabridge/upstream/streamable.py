@@ -183,7 +183,9 @@ class SessionHttpLink(_StreamableLink):
                     if response.status == 200 and response.content_type == _EVENT_STREAM:
                         refusals = 0
                         await self._read_events(response, events, None)
-                    elif response.status in (400, 404, 409):
+                    elif response.status == 409:  # It still believes in an earlier stream.
+                        events.last_id = None
+                    elif response.status in (400, 404):
                         refusals, events.last_id = refusals + 1, None
                         self.receiver.doubt()
                     elif response.status < 500 and response.status not in (401, 429):

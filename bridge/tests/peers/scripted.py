@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 quirks = json.loads(sys.argv[1])
 lock, ids, waiting, kept = threading.Lock(), count(), {}, {}
-calls = count(1)
+calls, gate = count(1), threading.Event()
 
 
 def write(data):
@@ -23,10 +23,30 @@ def send(**message):
     write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
 
-def ask(method, **params):
+def put(method, **params):
     waiting[id := f"s{next(ids)}"] = SimpleQueue()
     send(id=id, method=method, params=params)
-    return waiting[id].get()
+    return waiting[id]
+
+
+def ask(method, **params):
+    return put(method, **params).get()
+
+
+def play(steps):
+    """`?words` asks, `.` awaits the oldest answer, `!words` logs, `open` ends a `gate`, and a number is work."""
+    asked = []
+    for step in steps:
+        if not isinstance(step, str):
+            time.sleep(step)
+        elif step[0] == "?":
+            asked.append(
+                put("elicitation/create", message=step[1:], requestedSchema={"type": "object", "properties": {}})
+            )
+        elif step[0] == "!":
+            send(method="notifications/message", params={"level": "error", "data": step[1:]})
+        else:
+            {"open": gate.set, "gate": gate.wait, ".": lambda: asked.pop(0).get()}[step]()
 
 
 def roots():
@@ -47,6 +67,7 @@ def call(id, name, arguments, meta):
     if "progressToken" in meta:
         send(method="notifications/progress", params={"progressToken": meta["progressToken"], "progress": 0})
     time.sleep(arguments.get("seconds", 0))
+    play(arguments.get("steps", ()))
     if name == "raw":
         for part in arguments["parts"]:
             write(part.replace("ID", json.dumps(id)).encode("latin-1") * arguments.get("times", 1))

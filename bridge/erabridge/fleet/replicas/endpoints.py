@@ -26,7 +26,7 @@ class SharedEndpoints(Endpoints):
 
     async def _here_or_there(self, place: str, method: str, here: Handler, http: Http, caller: Caller) -> None:
         has_arrived = self._hop.has_arrived(http)
-        parsed = await self.read(http) if method == "POST" else None
+        parsed = await self.read(http, caller) if method == "POST" else None
         request = _request_in(parsed)
         if not has_arrived and await self._hand_to_holder(place, http, request, caller):
             return None
@@ -74,7 +74,7 @@ class RemovedEndpoints(Endpoints):
         self.handlers = dict.fromkeys(self.handlers, self._pass_on)
 
     async def _pass_on(self, http: Http, caller: Caller) -> None:
-        request = _request_in(await self.read(http) if http.scope["method"] == "POST" else None)
+        request = _request_in(await self.read(http, caller) if http.scope["method"] == "POST" else None)
         goes_on = (request is not None and handle_in(request)) or _opener_of_session(http) in self.holders
         if self._hop.has_arrived(http) or not (goes_on and await self._hop.pass_on(self.holders, http, request)):
             words = "This server was removed from the bridge, or is not yet added on this replica"

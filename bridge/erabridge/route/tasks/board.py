@@ -34,6 +34,7 @@ class Board:
         """By caller and id, for the tasks that are held."""
         self._unsaved: set[Task] = set()
         self._saving: dict[Task, asyncio.Task[None]] = {}
+        self._unanswered: dict[Task, asyncio.TimerHandle] = {}
         self._restoring = asyncio.Lock()
         self._is_closed = False
 
@@ -138,8 +139,22 @@ class Board:
     def _hold(self, task: Task) -> None:
         self._held[task.key] = task
         self._keys[task.origin.caller.name, task.state.id] = task.key
-        task.watchers.add(self._save)
+        task.watchers |= {self._save, self._time_questions}
         task.on_unseen_change, task.least_pause = self._save, self._least_pause
+
+    def _time_questions(self, task: Task) -> None:
+        """A server ends its own task when that expires. Nobody else would end one that only the bridge knows."""
+        if not task.questions or task.source is not None:
+            if timer := self._unanswered.pop(task, None):
+                timer.cancel()
+        elif task not in self._unanswered:
+            self._unanswered[task] = later(self._limits.answer_wait, self._end_if_abandoned, task)
+
+    def _end_if_abandoned(self, task: Task) -> None:
+        del self._unanswered[task]
+        if task.is_abandoned:
+            task.cancel(f"The task has expired, and the client did not answer: {self._limits.describe('answer_wait')}")
+        self._time_questions(task)
 
     def _release(self, task: Task) -> None:
         if self._held.pop(task.key, None):

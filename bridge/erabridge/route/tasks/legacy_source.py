@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection
 from erabridge.awaiting import exchange, serve_later
 from erabridge.background import now, pauses, spawn
 from erabridge.calls import THE_BRIDGE, Call, Question
-from erabridge.route.tasks.source import Source
+from erabridge.route.tasks.source import Source, is_final
 from erabridge.upstream.connection import Connection
 from erabridge.upstream.link import Outage, Refusal
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import Fields, dig, string
 from erabridge_adapters.era import keys, tasks
 from erabridge_adapters.era.tasks import Outcome, Report
-from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, cancellation, request
+from erabridge_adapters.messages import Message, RequestId, RpcError, cancellation, request
 
 _LONGEST_RETRY_PAUSE = 2.0
 _LOST_QUESTION_WAIT = 10.0
@@ -173,10 +173,8 @@ class LegacyTask(Source):
     async def _poll(self) -> None:
         reply = await self._send("tasks/get")
         if reply.result is None and self._blocked is None:
-            is_final = self._connection.ending is not None or (
-                type(reply) is not Outage and reply.code != INTERNAL_ERROR
-            )
-            self._unreachable(self._connection.ending or reply.complaint, for_good=is_final)
+            ending = self._connection.ending
+            self._unreachable(ending or reply.complaint, for_good=ending is not None or is_final(reply))
         self._read(reply.result)
         if not self._may_have_lost_a_question or self.report.status != "input_required" or self._asked:
             self._asking_since = None

@@ -6,11 +6,11 @@ from functools import partial
 
 from erabridge.background import spawn
 from erabridge.calls import Call, Question
-from erabridge.route.tasks.source import Source
+from erabridge.route.tasks.source import Source, is_final
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import questions, tasks
 from erabridge_adapters.era.tasks import Outcome, Report
-from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, request
+from erabridge_adapters.messages import Message, RpcError, request
 
 Send = Callable[[Message, Call | None], asyncio.Future[Message]]
 """Sends a request in a client's name, with an audience for what it causes."""
@@ -52,7 +52,7 @@ class ModernTask(Source):
     async def _poll(self) -> None:
         reply = await self._request("tasks/get")
         if reply.result is None:
-            self._unreachable(reply.complaint, for_good=reply.code != INTERNAL_ERROR)
+            self._unreachable(reply.complaint, for_good=is_final(reply))
             return
         try:
             self._note(Report.read({**reply.result, "taskId": self.report.id}))

@@ -5,11 +5,19 @@ from collections.abc import Callable
 
 from erabridge.background import Shared, now
 from erabridge.calls import Call
+from erabridge.limits import LIMIT_REACHED
+from erabridge.upstream.link import Outage
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import tasks
 from erabridge_adapters.era.tasks import Outcome, Report
+from erabridge_adapters.messages import INTERNAL_ERROR, Message
 
 _DEFAULT_INTERVAL_MS, _SHORTEST_INTERVAL = 1000, 0.01
+
+
+def is_final(error: Message) -> bool:
+    """Whether the error reply to a poll says that the task is gone."""
+    return type(error) is not Outage and error.code not in (INTERNAL_ERROR, LIMIT_REACHED)
 
 
 class Source:

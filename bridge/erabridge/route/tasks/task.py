@@ -60,6 +60,11 @@ class Task(Call):
         # While nobody follows it, the server may lengthen its life.
         return self.born + self.state.ttl_ms / 1000 + (_ORPHANS_KEPT_FOR if self.state.outcome is None else 0)
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Each poll lengthens the life of a task that has no source."""
+        return not self.readers and self._age_ms() > (self.state.ttl_ms or DEFAULT_TTL_MS)
+
     async def settled(self) -> None:
         """Wait until the server has answered the call in some way."""
         await self._settled.wait()

@@ -49,7 +49,8 @@ class Flow:
                 await self._renew(grant)
         except LoginError as error:
             name = origin_of(str(login.url))
-            raise LoginError(f"The server at {name} wants a login (HTTP 401), but {error}") from None
+            words = f"The server at {name} wants a login (HTTP 401), but {error}. A token can be given with --header"
+            raise LoginError(words) from None
 
     def _grant_for(self, authority: Authority) -> Grant:
         known, wanted = self._login.grant, (authority.issuer, authority.resource)
