@@ -54,10 +54,15 @@ class Limits:
     question_wait: float = _limit("30s", "time", "How long a question waits while several calls could own it")
     answer_wait: float = _limit("30m", "time", "How long a parked call waits for its answer")
     url_wait: float = _limit("30s", "time", "How long an accepted URL question waits for the server to confirm it")
-    outage_wait: float = _limit("30s", "time", "How long a task's server may be out of reach before the task fails")
+    outage_wait: float = _limit("30s", "time", "How long a server may be out of reach before a task or an answer fails")
     validation: float = _limit("2s", "time", "How long `--validate` may spend on one value")
     idle: float = _limit("4h", "time", "How long an unused session is kept")
     drain: float = _limit("10s", "time", "How long running calls get at shutdown, or once the input has ended")
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int | float) or not value >= 0:
+                raise ValueError(f"the limit {name} must be a number that is not negative, in bytes or seconds")
 
     @classmethod
     def parse(cls, settings: Iterable[str]) -> "Limits":

@@ -112,6 +112,8 @@ class Options:
             raise ValueError("the server's URL must begin with http:// or https://")
         if self.sharing not in get_args(Sharing):
             raise ValueError(f"unknown sharing mode {self.sharing!r}; choose from {', '.join(get_args(Sharing))}")
+        if not isinstance(self.limits, Limits) or not isinstance(self.task_after, int | float | None):
+            raise ValueError("limits takes a Limits, and task_after a number of seconds")
         if self.upstream_revision is not None:
             revisions.named(self.upstream_revision)
         if self.front is not None:

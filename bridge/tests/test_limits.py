@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from erabridge import Limits
 from erabridge_compat.client import Client
 from erabridge_compat.protocol import ProtocolError
 from harness import MODERN, NEWEST_LEGACY, eventually, json_of, scripted, started
@@ -117,3 +118,9 @@ async def test_a_client_that_never_reads_is_cut_off(lab, tmp_path):
     await eventually(lambda: (tmp_path / "heard").exists() and "--limit backlog" in (tmp_path / "heard").read_text())
     assert "calls" in json_of(await (await lab.client(url, MODERN)).call("plain"))
     deaf.close()
+
+
+@pytest.mark.parametrize("given", [{"message_size": "64MiB"}, {"calls": -1}, {"drain": float("nan")}], ids=str)
+def test_the_library_refuses_a_limit_that_is_no_amount(given):
+    with pytest.raises(ValueError, match=next(iter(given))):
+        Limits(**given)

@@ -7,11 +7,16 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from erabridge import Options
+from erabridge.calls import ANYONE
+from erabridge.host import Host
 from erabridge.upstream import streamable
+from erabridge.upstream.server import Server
+from erabridge.upstream.stdio import Command
 from erabridge_compat.client import text_of
 from erabridge_compat.mock.tools import NOTE
 from erabridge_compat.protocol import ProtocolError, rpc
-from harness import ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, eventually, json_of, reaches, task_of
+from harness import ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, eventually, json_of, reaches, scripted, task_of
 from test_http_faults import site
 from test_notifications import listen
 
@@ -125,3 +130,25 @@ async def test_an_unreadable_answer_ends_its_question_and_no_request_of_its_id(l
     assert "answer was refused" in json.dumps(await call)
     assert [message.get("id") for message in client.received if "error" in message] in ([None], [None, "mine"])
     lab.clients.clear()  # An older schema has no error without an id.
+
+
+async def test_a_probe_that_fails_once_sends_a_modern_server_no_handshake(lab):
+    proxy = await Proxy().start(lab, MODERN)
+    proxy.refuse("server/discover", 502)
+    client = await lab.client(await lab.bridge(proxy), MODERN)
+    assert (json_of(await client.call("echo", n=1)), proxy.mock.received("initialize")) == ({"n": 1}, [])
+
+
+async def test_a_process_whose_start_was_cancelled_does_not_stay(lab, monkeypatch):
+    links, start = [], Command.start
+
+    async def start_and_cancel(command):
+        connecting.cancel()
+        links.append(await start(command))
+        return links[-1]
+
+    monkeypatch.setattr(Command, "start", start_and_cancel)
+    server = Server(Options(command=scripted()), Host())
+    lab.stack.push_async_callback(server.close)
+    connecting = asyncio.create_task(server.connect("legacy", {}, ANYONE))
+    assert await eventually(lambda: links and links[0].is_gone)

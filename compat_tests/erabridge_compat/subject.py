@@ -173,7 +173,7 @@ class Subject:
                         self.greetings.setdefault(offered, client.greeting)
                     cause = f"it offers the unknown revision {offered!r}"
             except ProtocolError as error:
-                cause = str(error)
+                cause = f"{error}{_hint(client)}"
                 if "version" not in cause.lower():
                     break
             except WireError as error:

@@ -46,20 +46,22 @@ class HttpDialer(Dialer):
         )
 
     async def detect(self, hello: Fields, caller: Caller) -> Connection:
+        # Twice, since a connection that the server has just closed says nothing of its era.
+        for _ in range(2):
+            try:
+                return await self.connect("modern", hello, caller)
+            except handshake.WrongEraError:
+                return await self.connect("legacy", hello, caller)
+            except RpcError as error:
+                wants_login = error.reply.code == UNAUTHORIZED and self._endpoint.login is not None
+                if type(error.reply) is not Outage or wants_login:
+                    raise
+                outage = error
+        # Some legacy servers answer any unknown method with status 500. Only a handshake that works decides.
         try:
-            return await self.connect("modern", hello, caller)
-        except handshake.WrongEraError:
             return await self.connect("legacy", hello, caller)
         except RpcError as error:
-            if type(error.reply) is not Outage or (
-                error.reply.code == UNAUTHORIZED and self._endpoint.login is not None
-            ):
-                raise
-            # Some legacy servers answer any unknown method with status 500. Only a handshake that works decides.
-            try:
-                return await self.connect("legacy", hello, caller)
-            except handshake.WrongEraError:
-                raise error from None
+            raise (error if error.reply.code == UNAUTHORIZED else outage) from None
 
     async def connect(self, era: Era, hello: Fields, caller: Caller) -> Connection:
         if era == "modern":

@@ -124,12 +124,21 @@ class StdioDialer(Dialer):
 
     async def _start(self) -> StdioLink:
         # Shielded, since a process whose start is cancelled would be known to nobody.
-        return await asyncio.shield(spawn(self._start_and_track()))
+        starting = spawn(self._start_and_track())
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            spawn(_close_once_started(starting))
+            raise
 
     async def _start_and_track(self) -> StdioLink:
         link = await self._command.start()
         self._links = {known for known in self._links if not known.is_gone} | {link}
         return link
+
+
+async def _close_once_started(starting: asyncio.Task[StdioLink]) -> None:
+    await (await starting).close()
 
 
 async def _first_reply(connection: Connection, *replies: asyncio.Future[Message]) -> None:
