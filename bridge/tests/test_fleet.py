@@ -447,3 +447,30 @@ async def test_an_outage_that_one_caller_meets_rolls_back(lab, revision, server,
     if outage == "port closed":
         await running.aclose()
     assert [await outcome(client, text="doomed") for _ in range(25)] == [False] * 20 + [True] * 5
+
+
+@pytest.mark.parametrize("revision", ALL[-2:])
+async def test_a_tool_that_is_denied_while_its_user_is_asked_does_not_run(lab, revision):
+    mock = await lab.mock(NEWEST_LEGACY)
+    fleet = await fleets.start(lab, a=table(mock, confirm_tools=["echo"]))
+    client = await lab.client(fleet.url(), revision, asks=True)
+
+    async def approve_too_late(question):
+        await fleet.edit(a=table(mock, deny_tools=["echo"]))
+        return {"action": "accept", "content": {}}
+
+    client.answer = approve_too_late
+    with pytest.raises(ProtocolError, match="not allowed"):
+        await client.call("echo")
+    assert mock.runs_of("echo") == []
+
+
+async def test_a_tasks_id_takes_no_new_call_to_a_replaced_version(lab):
+    old, new = await lab.mock(MODERN, "http"), await lab.mock(MODERN, "http")
+    fleet = await fleets.start(lab, a=table(old))
+    client = await lab.client(fleet.url(), MODERN, capabilities=WITH_TASKS)
+    task = await task_of(client, "job", seconds=60)
+    await fleet.edit(a=table(new, deny_tools=["echo"]))
+    with pytest.raises(ProtocolError, match="not allowed"):
+        await client.request("tools/call", {"name": "echo", **task})
+    assert (await client.request("tasks/get", task))["status"] == "working"

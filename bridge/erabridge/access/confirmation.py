@@ -14,8 +14,8 @@ from erabridge_adapters.messages import INVALID_REQUEST, Message, RpcError, requ
 
 
 class Confirmation:
-    def __init__(self, globs: Sequence[str], audit: Audit | None, onward: Serve) -> None:
-        self._globs, self._audit, self._onward = Globs(globs), audit, onward
+    def __init__(self, globs: Sequence[str], audit: Audit | None, onward: Serve, approved: Serve) -> None:
+        self._globs, self._audit, self._onward, self._approved = Globs(globs), audit, onward, approved
 
     def serve(self, call: Call) -> None:
         request = call.request
@@ -47,7 +47,7 @@ class Confirmation:
                 f"The user did not approve the tool {name}, so it was not run.", modern=origin.client is None
             )
         self._decided(call, "confirmed")
-        self._onward(call)
+        self._approved(call)
         return None
 
     def _decided(self, call: Call, decision: str) -> None:

@@ -94,8 +94,9 @@ class Gate:
         self._rules.filters = [each for each in (policy, offered) if each is not None]
         self.judges_bodies = bool(policy or options.confirm_tools or options.validate)
         serve: Serve = self.route.serve if self._screen is None else self._screen.serve
+        self._after_approval = serve if policy is None else policy.stage(serve)
         if options.confirm_tools:
-            serve = Confirmation(options.confirm_tools, self.audit, serve).serve
+            serve = Confirmation(options.confirm_tools, self.audit, serve, self._serve_approved).serve
         self._after_validation = serve
         if options.validate:
             from erabridge.access.validation import Validation
@@ -108,6 +109,10 @@ class Gate:
 
     def _serve_valid(self, call: Call) -> None:
         self._after_validation(call)
+
+    def _serve_approved(self, call: Call) -> None:
+        """The policy judges it again, since it may have been edited while the user was asked."""
+        self._after_approval(call)
 
     def _for_callers(self, host: Host) -> list[Filter]:
         if not host.access.is_authenticated:

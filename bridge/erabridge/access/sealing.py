@@ -21,12 +21,14 @@ _TELLING_KEYS = frozenset({"requestState", "inputRequests", "taskId", "task", "t
 
 
 def handle_in(request: Message) -> str | None:
-    """What ties a request to an earlier one."""
+    """What ties a request to an earlier one. Under any other method, it would lead new work to an old policy."""
     if not (params := request.params):
         return None
-    if "requestState" in params or "taskId" in params:
-        return string(params.get("requestState")) or string(params.get("taskId"))
-    if "notifications" in params:
+    if request.method in CARRIERS:
+        return string(params["requestState"]) if "requestState" in params else None
+    if request.method.startswith("tasks/"):
+        return string(params.get("taskId"))
+    if request.method == subscriptions.LISTEN:
         return string(next(iter(items(request.param("notifications", TASK_IDS)) or ()), None))
     return None
 
