@@ -107,3 +107,12 @@ def test_the_judge_needs_a_few_dozen_failures_and_a_clear_gap(share):
     for rate in (0.01, 0.3, 1):
         assert failures_until_rollback(share, rate, rate, "tool_error") is None
         assert share == 100 or failures_until_rollback(share, rate, rate) is None
+
+
+async def test_a_command_that_holds_its_arguments_is_named(tmp_path):
+    (tmp_path / "my server").touch()
+    servers = {"spaced": {"command": "./my server", "cwd": str(tmp_path)}, "line": {"command": "npx -y x"}}
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    status, out, err = await command("config", str(path))
+    assert (status, out) == (2, "")
+    assert "the server line cannot start, because its command holds arguments" in err

@@ -13,6 +13,7 @@ from erabridge.background import spawn
 from erabridge.cli.arguments import Given, checked
 from erabridge.cli.process import run_loop, stop_signal
 from erabridge.cli.serve import allow_many_files, listen, serving, url_of
+from erabridge.clients.wrapping import fault_in_command
 from erabridge.fleet.app import Fleet
 from erabridge.fleet.models import FleetFile
 from erabridge.fleet.plan import Plan
@@ -62,7 +63,12 @@ async def _serve(
 
 
 def check_config(path: str) -> None:
-    for name, plan in ConfigFile(path, {}).read().items():
+    plans = ConfigFile(path, {}).read()
+    # Not where the file is read, since `serve` can still run the other servers.
+    for options in (options for plan in plans.values() for options in plan.versions if options.command):
+        if fault := fault_in_command(options.command, options.cwd):
+            raise StartError(f"{path}: the server {options.name} cannot start, because {fault}")
+    for name, plan in plans.items():
         words = f"/{name}/mcp -> {_place(plan.current)}"
         if plan.next is not None:
             words += f"; next {_place(plan.next.options)} at {', '.join(f'{step:g}%' for step in plan.next.steps)}"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -66,6 +66,14 @@ def variable_headers(server: Server) -> list[VariableHeader]:
     return found
 
 
+def fault_in_command(command: Sequence[str], cwd: str | None = None) -> str | None:
+    """Some clients split a command at its spaces. The bridge does not."""
+    program = command[0]
+    is_line = len(command) == 1 and " " in program and "$" not in program
+    is_a_file = is_line and os.path.exists(os.path.join(cwd or "", program))
+    return "its command holds arguments: move them to args" if is_line and not is_a_file else None
+
+
 def obstacle(server: Any) -> str | None:
     """Why a server is left as it is."""
     if not isinstance(server, dict):
@@ -79,8 +87,7 @@ def obstacle(server: Any) -> str | None:
     if server.get("remote") is True or "experimental_environment" in server:
         return "it runs on another machine"
     if isinstance(program, str):
-        is_line = " " in program and not arguments and "$" not in program and not os.path.exists(program)
-        return "its command holds arguments: move them to args" if is_line else None
+        return fault_in_command([program, *arguments])
     if (key := url_key(server) or "") not in server or server.get("type") == "ws":
         return "it has neither a command nor an HTTP URL"
     if len(server.keys() & URL_KEYS) > 1:
