@@ -10,6 +10,8 @@ from kit_rig import FIRST, TOKENS
 
 from erabridge_compat.client import Client, hello_from, text_of
 from erabridge_compat.mock.faults import FAULTS
+from erabridge_compat.mock.http import MockHttp
+from erabridge_compat.mock.server import MockServer
 from erabridge_compat.protocol import PREFIX, rpc
 from harness import ERABRIDGE, MODERN, NEWEST_LEGACY, command
 
@@ -82,3 +84,10 @@ async def test_faults_are_listed_and_a_wrong_one_is_refused():
     assert [line.split()[0] for line in listing.splitlines()] == list(FAULTS)
     refusal = "erabridge: unknown fault 'no-pings'; did you mean no-ping?\n"
     assert await command("mock", "--fault", "no-pings") == (2, "", refusal)
+
+
+async def test_a_bridge_without_the_token_is_sent_to_no_other_host():
+    async with MockHttp(MockServer(MODERN), tokens=TOKENS).serving() as url:
+        status, _, err = await command("probe", url)
+    assert status == 2
+    assert f"the issuer {url.removesuffix('/mcp')} publishes no metadata" in err

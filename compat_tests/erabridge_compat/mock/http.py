@@ -62,9 +62,8 @@ class MockHttp:
         if "ignores-origin" not in faults and any(urlsplit(url).hostname not in _LOOPBACK for url in places if url):
             raise _refusal(web.HTTPForbidden, "Foreign Origin or Host")
         if self._tokens and request.path == _METADATA and "no-resource-metadata" not in faults:
-            return web.json_response(
-                {"resource": str(request.url.origin()), "authorization_servers": ["https://issuer.example"]}
-            )
+            origin = str(request.url.origin())  # It gives out no tokens, but a client must not be sent elsewhere.
+            return web.json_response({"resource": origin, "authorization_servers": [origin]})
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if self._tokens and token not in self._tokens and not (token and "accepts-any-token" in faults):
             challenge = {"WWW-Authenticate": f'Bearer resource_metadata="{request.url.origin()}{_METADATA}"'}
