@@ -202,3 +202,10 @@ async def test_the_checklist_follows_the_server(rig):
     assert (legacy["resultType"], modern["resultType"]) == ("the bridge covers it", "to do")
     assert legacy["The tasks extension in place of experimental tasks"] == "the bridge covers it"
     assert (modern["No reliance on logging"], modern["No reliance on roots"]) == ("to do", "cannot tell from outside")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev/stdout")
+async def test_a_baseline_can_be_written_to_a_pipe(rig):
+    url = await rig.mock(MODERN, "http")
+    status, out, _ = await command("check", url, "--baseline", "/dev/stdout", "--write-baseline")
+    assert (status, out.startswith("# erabridge baseline")) == (0, True)

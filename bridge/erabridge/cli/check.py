@@ -27,7 +27,8 @@ class Outputs:
 def check(subject: Subject, outputs: Outputs, baseline_file: str | None, write_baseline: bool) -> None:
     if write_baseline and baseline_file is None:
         raise StartError("--write-baseline needs --baseline FILE")
-    is_absent = baseline_file is None or (write_baseline and not Path(baseline_file).exists())
+    # To read a pipe such as /dev/stdout first would wait for ever.
+    is_absent = baseline_file is None or (write_baseline and not Path(baseline_file).is_file())
     baseline = Baseline() if is_absent else Baseline.read(str(baseline_file))
     report = examine(_check_with_progress(subject))
     if write_baseline and report.is_complete:  # A case that never ran may still fail.
