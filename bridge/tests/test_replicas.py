@@ -290,3 +290,12 @@ async def test_an_issuers_tokens_hold_on_every_replica(lab):
     async with aiohttp.request("POST", fleet[1].url(), headers=foreign) as refusal:
         assert refusal.status == 401
         assert "https://mcp.example/.well-known/oauth-protected-resource/a/mcp" in refusal.headers["WWW-Authenticate"]
+
+
+async def test_what_a_stopping_replica_still_carries_ends_with_the_reason(lab):
+    owner, leaver = await replicas(lab, count=2, a=table(await lab.mock(NEWEST_LEGACY)))
+    await (await lab.client(owner.url(), MODERN)).call("count")
+    running = await started(await lab.client(leaver.url(), MODERN), "wait", seconds=60)
+    leaver.served.process.terminate()
+    assert "has stopped" in (await running)["error"]["message"]
+    assert await leaver.served.process.wait() == 0

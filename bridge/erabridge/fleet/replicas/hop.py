@@ -38,6 +38,7 @@ class Hop:
         self._bearer_of = lru_cache(lambda given: sealer.open(given, "hop"))
         self._session: aiohttp.ClientSession | None = None
         self._calls: set[asyncio.Task[Any]] = set()
+        self._watches: set[_Watch] = set()
 
     def has_arrived(self, http: Http) -> bool:
         """Whether another replica sent this here, so that it must go no further."""
@@ -65,14 +66,21 @@ class Hop:
         assert task is not None
         if request is not None and request.method != LISTEN:
             self._calls.add(task)
+        self._watches.add(watch)
         try:
             return await self._carry(address, mark, http, None if request is None else request.id, watch)
         finally:
             self._calls.discard(task)
+            self._watches.discard(watch)
 
     async def drain(self, seconds: float) -> None:
         if self._calls:
             await asyncio.wait(self._calls, timeout=seconds)
+
+    def give_up(self) -> None:
+        """Tell the client of each hop that still runs that it is lost."""
+        for watch in self._watches:
+            watch.expire()
 
     async def close(self) -> None:
         if self._session is not None:
@@ -133,14 +141,17 @@ class _Watch:
     def end(self) -> None:
         self._pending.cancel()
 
+    def expire(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The hop is just ending by itself.
+            self.deadline.reschedule(0)
+
     def _start(self, members: Members, replica: str, http: Http) -> None:
         self._pending = spawn(self._watch(members, replica, http))
 
     async def _watch(self, members: Members, replica: str, http: Http) -> None:
         while not await within(_CHECK_EVERY, _leaves(http)) and await members.is_alive(replica):
             pass
-        with contextlib.suppress(RuntimeError):  # The hop is just ending by itself.
-            self.deadline.reschedule(0)
+        self.expire()
 
 
 @lru_cache(maxsize=1024)

@@ -45,10 +45,11 @@ class Replica:
     async def hand_over(self, drain: float) -> None:
         """Stay until the others know that this one has left, and the calls that it carries for them have ended."""
         if self.members.others:
-            await asyncio.gather(asyncio.sleep(NEWS_TAKES), self.finish_carrying(drain))
+            await asyncio.gather(asyncio.sleep(NEWS_TAKES), self._hop.drain(drain))
 
     async def finish_carrying(self, drain: float) -> None:
         await self._hop.drain(drain)
+        self._hop.give_up()
 
     async def close(self) -> None:
         """Only once the port is closed, since until then it passes requests on."""
