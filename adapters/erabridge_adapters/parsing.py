@@ -33,6 +33,22 @@ _TRAILING_ID = re.compile(rb"%b\s*,\s*%b\s*\}\s*$|%b\s*,\s*%b\s*\}\s*$" % (_VERS
 _LEADING_REPLY = re.compile(rb'\s*\{\s*(?:%b\s*,\s*)?"(?:result|error)"' % _VERSION)
 
 
+class NoRequestError(RpcError):
+    """A bad message with no method, which may be meant as the answer to question `id`."""
+
+    def __init__(self, cause: RpcError, id: RequestId | None) -> None:
+        super().__init__(INVALID_REQUEST, str(cause))
+        self.reply, self.id = cause.reply, id
+
+
+def unreadable(data: bytes, cause: RpcError) -> RpcError:
+    """The error for a client's message that was refused, in part or wholly unread."""
+    if (question := sniff_id(data, reply=True)) is None:
+        return cause
+    cause.reply = cause.reply.with_id(None)
+    return NoRequestError(cause, question)
+
+
 def parse(data: bytes) -> Message | list[Message | RpcError]:
     """Read a client's message or batch. Raises RpcError; in a batch, the error takes the bad entry's place."""
     if not _is_utf_8(data):
@@ -152,6 +168,7 @@ def _checked(value: Any) -> Message:
         if isinstance(result, dict) and error is None and id is not None:
             return Message("2.0", id, result=result)
         problem = 'A message needs a "method", or else an id and one object as "result" or "error"'
+        raise NoRequestError(RpcError(INVALID_REQUEST, problem, id=id), id)
     elif not isinstance(method, str) or not method:
         problem = '"method" must be a string that is not empty'
     elif "id" in value and id is None:

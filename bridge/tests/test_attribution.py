@@ -8,7 +8,7 @@ import pytest
 from erabridge.route import attribution, habits, run, turns
 from erabridge.upstream import connection
 from erabridge_compat.client import result_of
-from harness import LOG_LEVEL, MODERN, json_of, oblige, scripted
+from harness import LOG_LEVEL, MODERN, json_of, oblige, scripted, started
 from test_questions import retry, step
 
 FATES = ["answers", "answers", "answers", "abandons", "cancels", "dawdles"]
@@ -105,12 +105,35 @@ async def client_of_a_known_asker(lab, monkeypatch):
 @pytest.mark.parametrize("start", [("?1", ".", "?2"), ("?1", 0.05, "?2", ".")], ids=["after", "before"])
 async def test_a_call_that_may_be_running_on_an_early_answer_keeps_its_later_questions(lab, monkeypatch, start):
     client = await client_of_a_known_asker(lab, monkeypatch)
+    await client.call("bystander")
     params = playing("lone", *start, "gate", "?3", ".", ".")
     interim = await step(client, params)
     await asyncio.sleep(0.1 if 0.05 in start else 0)  # The answer comes after the second question, or before it.
     interim = await step(client, retry(params, interim))
     assert (await step(client, playing("bystander", "open", 0.7)))["resultType"] == "complete"
     assert "content" in await client.request("tools/call", retry(params, interim))
+
+
+async def test_a_call_that_asks_again_at_once_holds_up_others_only_for_a_turn(lab, monkeypatch):
+    client = await client_of_a_known_asker(lab, monkeypatch)
+    params = playing("lone", "?1", ".", "?2", ".")
+    assert "inputRequests" in await step(client, retry(params, await step(client, params)))
+    assert "result" in json_of(await client.call("ask"))
+
+
+@pytest.mark.parametrize("fate", ["parked", "cancelled"])
+async def test_the_log_of_a_call_that_is_not_running_reaches_no_other_client(lab, monkeypatch, fate):
+    monkeypatch.setattr(connection, "CANCEL_GRACE", 0)
+    client = await lab.client(await lab.bridge(scripted()), MODERN, asks=True)
+    bystander, logged = playing("bystander", 0.1, "open", 0.1), {"_meta": {LOG_LEVEL: "info"}}
+    await client.call("bystander")
+    if fate == "parked":
+        await step(client, playing("other", "?", "gate", "!secret", ".") | logged)
+    else:
+        await client.cancel(await started(client, "other", steps=["gate", "!secret", 3600]))
+        await client.call("unknown")  # It waits for its turn until the cancel has arrived.
+    await step(client, bystander | logged)
+    assert client.heard("notifications/message") == []
 
 
 async def test_a_parked_calls_question_is_taken_back_from_a_known_asker_that_ends(lab, monkeypatch):

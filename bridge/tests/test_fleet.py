@@ -410,15 +410,17 @@ BROKEN = ["/bin/sh", "-c", '"$@" | sed -u "$0"', THROWS, *scripted()]
 @pytest.mark.parametrize(("revision", "stateless"), [(ALL[0], False), (MODERN, False), (MODERN, True)])
 async def test_one_callers_mistakes_roll_nothing_back_though_the_server_calls_them_internal(lab, revision, stateless):
     new = await lab.mock(NEWEST_LEGACY)
-    fleet = await fleets.start(lab, a=table(nowhere(), stateless=stateless, next=table(new, share=100)))
-    client = await lab.client(fleet.url(), revision)
+    flags, [headers] = fleets.tokens_for(lab, ["ann"]) if revision == MODERN else ([], [{}])
+    fleet = await fleets.start(lab, *flags, a=table(nowhere(), stateless=stateless, next=table(new, share=100)))
+    client = await lab.client(fleet.url(), revision, headers=headers)
     assert not any([await outcome(client, "fail", code=-32603) for _ in range(50)])
     assert (await fleet.rollout())["state"] == "running"
 
 
-@pytest.mark.parametrize("proof", ["two callers", "a fair split", "it worked on current"])
+@pytest.mark.parametrize("proof", ["two callers", "anonymous", "a fair split", "it worked on current"])
 async def test_a_next_that_answers_with_internal_errors_is_rolled_back(lab, proof):
     flags, headers = fleets.tokens_for(lab, ["ann", "bob"] if proof == "two callers" else ["ann"])
+    flags, headers = ([], [{}]) if proof == "anonymous" else (flags, headers)
     fleet = await fleets.start(lab, *flags, a=table(scripted(), next=table(BROKEN, share=0)))
     clients = [await lab.client(fleet.url(), MODERN, headers=each) for each in headers]
     assert await outcome(clients[0], number=0)

@@ -13,10 +13,10 @@ from erabridge.host import Host
 from erabridge.upstream import streamable
 from erabridge.upstream.server import Server
 from erabridge.upstream.stdio import Command
-from erabridge_compat.client import text_of
+from erabridge_compat.client import hello_from, text_of
 from erabridge_compat.mock.tools import NOTE
 from erabridge_compat.protocol import ProtocolError, rpc
-from harness import ALL, MODERN, NEWEST_LEGACY, WITH_TASKS, eventually, json_of, reaches, scripted, task_of
+from harness import ALL, LOG_LEVEL, MODERN, NEWEST_LEGACY, WITH_TASKS, eventually, json_of, reaches, scripted, task_of
 from test_http_faults import site
 from test_notifications import listen
 
@@ -29,21 +29,27 @@ class Proxy:
     kind, times = None, 0
 
     def refuse(self, kind, status, times=1):
+        """With no status, the server forgets its sessions just before it gets the request."""
         self.kind, self.status, self.times = kind, status, times
 
-    async def start(self, lab, revision):
-        self.mock = await lab.mock(revision, "http")
+    async def start(self, lab, revision, transport="http"):
+        self.mock = await lab.mock(revision, transport)
+        self._base, _, path = self.mock.target.rpartition("/")
         self._client = await lab.stack.enter_async_context(aiohttp.ClientSession())
-        self.target = await site(lab, self._handle) + "/mcp"
+        self.target = f"{await site(lab, self._handle)}/{path}"
         return self
 
     async def _handle(self, request):
         body = await request.read()
         if self.times and self.kind == (json.loads(body).get("method", "answer") if body else request.method):
             self.times -= 1
-            return web.json_response(rpc(id=None, error={"code": -32000, "message": "Busy"}), status=self.status)
+            if self.status is not None:
+                return web.json_response(rpc(id=None, error={"code": -32000, "message": "Busy"}), status=self.status)
+            self.mock.http.forget_sessions()
         headers = {name: value for name, value in request.headers.items() if name not in ("Host", "Content-Length")}
-        async with self._client.request(request.method, self.mock.target, data=body, headers=headers) as answer:
+        async with self._client.request(
+            request.method, self._base + request.path_qs, data=body, headers=headers
+        ) as answer:
             kept = {name: answer.headers[name] for name in ("Content-Type", "Mcp-Session-Id") if name in answer.headers}
             await (response := web.StreamResponse(status=answer.status, headers=kept)).prepare(request)
             async for chunk in answer.content.iter_any():
@@ -51,9 +57,9 @@ class Proxy:
             return response
 
 
-@pytest.mark.parametrize("revision", [MODERN, OLDER])
-async def test_an_answer_is_posted_again_and_at_last_fails_its_call(lab, revision):
-    proxy = await Proxy().start(lab, OLDER)
+@pytest.mark.parametrize(("revision", "transport"), [(MODERN, "http"), (OLDER, "http"), (MODERN, "sse")])
+async def test_an_answer_is_posted_again_and_at_last_fails_its_call(lab, revision, transport):
+    proxy = await Proxy().start(lab, OLDER, transport)
     client = await lab.client(await lab.bridge(proxy, limits={"outage_wait": 1}), revision, asks=True)
     proxy.refuse("answer", 502)
     assert json_of(await client.call("ask"))[0]["action"] == "accept"
@@ -84,16 +90,16 @@ async def test_the_standing_stream_outlasts_a_server_that_believes_in_an_earlier
 
 
 @pytest.mark.parametrize("revision", [MODERN, OLDER])
-async def test_a_subscription_is_restored_though_the_first_attempt_fails(lab, revision):
+@pytest.mark.parametrize("status", [502, None])
+async def test_a_subscription_is_restored_though_the_first_attempt_fails(lab, revision, status):
     proxy = await Proxy().start(lab, OLDER)
     client = await lab.client(await lab.bridge(proxy), revision)
     if revision == MODERN:
         await listen(client, resourceSubscriptions=[NOTE])
     else:
         await client.request("resources/subscribe", {"uri": NOTE})
-    proxy.refuse("resources/subscribe", 502)
+    proxy.refuse("resources/subscribe", status)
     proxy.mock.http.forget_sessions()
-    await client.call("echo")
     await eventually(lambda: len(proxy.mock.received("resources/subscribe")) == 2)
     assert json_of(await client.call("inspect"))["subscribed"] == [NOTE]
 
@@ -116,8 +122,8 @@ async def test_a_tool_whose_own_error_is_a_header_mismatch_runs_once(lab, transp
 
 
 @pytest.mark.parametrize("front", ["stdio", "http"])
-@pytest.mark.parametrize("result", [b"null", b'{"action":"accept","content":{"answer":"Ren\xe9"}}'])
-async def test_an_unreadable_answer_ends_its_question_and_no_request_of_its_id(lab, front, result):
+@pytest.mark.parametrize("answer", [b'"id":%d,"result":{"a":"Ren\xe9"}', b'"result":null,"id":%d', b'"id":%d'])
+async def test_an_unreadable_answer_ends_its_question_and_no_request_of_its_id(lab, front, answer):
     mock = await lab.mock(OLDER)
     options = {"capabilities": {"elicitation": {}}, "answer": lambda _: asyncio.Event().wait()}
     client = await (
@@ -126,7 +132,7 @@ async def test_an_unreadable_answer_ends_its_question_and_no_request_of_its_id(l
     call = client.start("tools/call", {"name": "ask"}, id="mine")
     await client.wait_for("elicitation/create")
     [id] = [message["id"] for message in client.received if message.get("method") == "elicitation/create"]
-    await client.send(b'{"jsonrpc":"2.0","id":%d,"result":%b}' % (id, result))
+    await client.send(b'{"jsonrpc":"2.0",%b}' % (answer % id))
     assert "answer was refused" in json.dumps(await call)
     assert [message.get("id") for message in client.received if "error" in message] in ([None], [None, "mine"])
     lab.clients.clear()  # An older schema has no error without an id.
@@ -152,3 +158,26 @@ async def test_a_process_whose_start_was_cancelled_does_not_stay(lab, monkeypatc
     lab.stack.push_async_callback(server.close)
     connecting = asyncio.create_task(server.connect("legacy", {}, ANYONE))
     assert await eventually(lambda: links and links[0].is_gone)
+
+
+@pytest.mark.parametrize("kind", ["notifications/initialized", "logging/setLevel"])
+async def test_what_sets_a_session_up_is_sent_again(lab, kind):
+    proxy = await Proxy().start(lab, OLDER)
+    proxy.refuse(kind, 502)
+    client = await lab.client(await lab.bridge(proxy), MODERN)
+    for _ in range(2):
+        await client.request("tools/call", {"name": "echo", "_meta": {LOG_LEVEL: "debug"}})
+    assert (proxy.times, len(proxy.mock.received(kind))) == (0, 1)
+
+
+async def test_a_legacy_client_that_vanishes_at_a_question_is_not_waited_for(lab):
+    mock = await lab.mock(OLDER)
+    url = await lab.bridge(mock, limits={"idle": 0.5, "answer_wait": 0.1})
+    async with aiohttp.ClientSession() as http:
+        hello = rpc(id=1, method="initialize", params=hello_from(OLDER, {"elicitation": {}}))
+        session = {"Mcp-Session-Id": (await http.post(url, json=hello)).headers["Mcp-Session-Id"]}
+        call = await http.post(url, json=rpc(id=2, method="tools/call", params={"name": "ask"}), headers=session)
+        assert b"elicitation/create" in await call.content.readuntil(b"\n\n")
+        call.close()
+    [ending] = await eventually(lambda: [message for message in mock.events("received") if "error" in message])
+    assert "answer-wait" in ending["error"]["message"]

@@ -45,3 +45,17 @@ async def test_server_everything_asks_late_and_keeps_the_answer(lab):
     for client, own, other in ((second, "second", "first"), (first, "first", "second")):
         listed = text_of(await client.call("get-roots-list"))
         assert (f"file:///{own}" in listed, f"file:///{other}" in listed) == (True, False)
+
+
+@pytest.mark.parametrize("askers", ["ab", "aa"], ids=["they differ", "they are cached"])
+async def test_roots_that_one_tool_was_told_do_not_serve_another_clients_other_tool(lab, askers):
+    url = await lab.bridge(scripted(roots_once=True))
+    clients = {
+        name: await lab.client(
+            url, MODERN, capabilities={"roots": {}}, answer=lambda _, name=name: {"roots": [{"uri": f"file:///{name}"}]}
+        )
+        for name in "ab"
+    }
+    for name in askers:
+        await clients[name].call("roots")
+    assert json_of(await clients["b"].call("write"))["kept"].get("roots") != ["file:///a"]

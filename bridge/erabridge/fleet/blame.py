@@ -32,7 +32,8 @@ class Blame:
             return "error"
         if backend.side != "next" or _leaves_no_room(call.request) or self._is_proven(call):
             return "own_error"
-        origin = call.origin
+        if (origin := call.origin).caller is ANYONE and origin.client is None:
+            return "own_error"  # Anonymous modern clients may be everybody.
         self._callers.append(caller := id(origin.client) if origin.caller is ANYONE else origin.caller.name)
         [(loudest, _)] = Counter(self._callers).most_common(1)
         return "caller_error" if caller == loudest else "own_error"

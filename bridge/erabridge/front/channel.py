@@ -5,15 +5,25 @@ from functools import partial
 
 from erabridge import log
 from erabridge.calls import Caller, Origin
-from erabridge.front.desk import Desk, FrontCall, Outlet, UnreadableAnswerError
+from erabridge.front.desk import Desk, FrontCall, Outlet
 from erabridge.front.legacy import LegacySession
 from erabridge_adapters.codec import string
 from erabridge_adapters.era import opening
 from erabridge_adapters.era.envelope import envelope_of
 from erabridge_adapters.era.errors import CALLERS_MISTAKES
 from erabridge_adapters.era.subscriptions import LISTEN
-from erabridge_adapters.messages import INVALID_REQUEST, Message, RequestId, RpcError, cancellation, success
+from erabridge_adapters.messages import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    Message,
+    RequestId,
+    RpcError,
+    cancellation,
+    failure,
+    success,
+)
 from erabridge_adapters.methods import MODERN_ONLY
+from erabridge_adapters.parsing import NoRequestError
 
 
 class Channel:
@@ -40,17 +50,20 @@ class Channel:
         batch = _Batch(outlet, len(parsed))
         for entry in parsed:
             if isinstance(entry, RpcError):
-                batch.end(entry.reply)
+                batch.end(self.refusal_for(entry))
             elif entry.method == "initialize":
                 batch.end(RpcError(INVALID_REQUEST, "initialize must not be in a batch", id=entry.id).reply)
             else:
                 self._receive(entry, batch)
         return None
 
-    def refused(self, error: RpcError) -> None:
-        """A message could not be taken. If it was an answer, its question must not stay open."""
-        if isinstance(error, UnreadableAnswerError) and self.session is not None:
-            self.session.answered(error.for_the_server)
+    def refusal_for(self, error: RpcError) -> Message:
+        """If the bad message was an answer, its question ends. The client may have a request of that id too."""
+        if isinstance(error, NoRequestError) and self.session is not None:
+            words = f"The client's answer was refused. {error}"
+            if self.session.answered(failure(INTERNAL_ERROR, words, id=error.id)):
+                return error.reply.with_id(None)
+        return error.reply
 
     def close(self) -> None:
         for call in list(self.calls.values()):

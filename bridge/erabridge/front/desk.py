@@ -21,7 +21,6 @@ from erabridge_adapters.messages import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     Message,
-    RequestId,
     RpcError,
     failure,
 )
@@ -30,20 +29,6 @@ from erabridge_adapters.revisions import BY_NAME, MODERN, NEWEST_MODERN, matchin
 
 # The server knows only the bridge's handshake and request ids: a client's cancel would strike somebody else's call.
 _NEVER_FORWARDED = ("notifications/cancelled", "notifications/initialized")
-
-
-class UnreadableAnswerError(RpcError):
-    """Its id is a question's, so it must not be echoed: the client may have a request of its own with that id."""
-
-    def __init__(self, question: RequestId, cause: RpcError) -> None:
-        super().__init__(INVALID_REQUEST, str(cause))
-        self.reply = cause.reply.with_id(None)
-        self.for_the_server = failure(INTERNAL_ERROR, f"The client's answer was refused. {cause}", id=question)
-
-
-def unreadable(data: bytes, cause: RpcError) -> RpcError:
-    question = parsing.sniff_id(data, reply=True)
-    return cause if question is None else UnreadableAnswerError(question, cause)
 
 
 class Outlet(Protocol):
@@ -102,7 +87,7 @@ class Desk:
         try:
             return self._parse(data)
         except RpcError as error:
-            raise unreadable(data, error) from None
+            raise parsing.unreadable(data, error) from None
 
     def _parse(self, data: bytes) -> Message | list[Message | RpcError]:
         if parsing.nests_deeper(data, self.limits.nesting):

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 from erabridge.background import now
 from erabridge.calls import Caller
 from erabridge.front.asgi import Http, HttpError
-from erabridge.front.desk import Desk, FrontCall, UnreadableAnswerError
+from erabridge.front.desk import Desk, FrontCall
 from erabridge.front.response import Response, Watch
 from erabridge.front.sessions import HttpSession, Sessions
 from erabridge_adapters.era import errors, headers
@@ -15,6 +15,7 @@ from erabridge_adapters.era.envelope import Envelope, envelope_of
 from erabridge_adapters.era.subscriptions import LISTEN
 from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RpcError
 from erabridge_adapters.methods import MODERN_ONLY
+from erabridge_adapters.parsing import NoRequestError
 from erabridge_adapters.revisions import LEGACY
 
 Parsed = Message | list[Message | RpcError]
@@ -48,11 +49,10 @@ class Endpoints:
             raise HttpError(415, "The Content-Type must be application/json")
         try:
             return self.desk.parse(await http.body(self.desk.limits))
-        except UnreadableAnswerError as error:
+        except NoRequestError as error:
             with contextlib.suppress(HttpError):
-                self.sessions.find(http.header(b"mcp-session-id") or sse_session_id(http), caller).channel.refused(
-                    error
-                )
+                session = self.sessions.find(http.header(b"mcp-session-id") or sse_session_id(http), caller)
+                error.reply = session.channel.refusal_for(error)
             raise
 
     async def _post(self, http: Http, caller: Caller) -> None:
@@ -92,6 +92,7 @@ class Endpoints:
             return await response.run()
         finally:
             session.posts.pop(response, None)
+            session.used_at = now()
 
     def _serve_modern(
         self, http: Http, caller: Caller, message: Message, envelope: Envelope, response: Response

@@ -62,12 +62,17 @@ class LegacySession:
             notice, task = cancellation(id, "The answer is no longer needed"), tasks.related_id(question.request)
             self.emit(notice if task is None else tasks.related(notice, task))
 
-    def answered(self, reply: Message) -> None:
+    def answered(self, reply: Message) -> bool:
+        """Whether a question was waiting for it."""
         if question := self._asked.pop(reply.id, None):
             question.respond(reply)
+        return question is not None
 
     def stop_asking(self, reason: str) -> None:
         self._deaf_because = reason
+        self.refuse_all(reason)
+
+    def refuse_all(self, reason: str) -> None:
         while self._asked:
             self._asked.popitem()[1].refuse(reason)
 

@@ -31,8 +31,8 @@ class HttpSession:
         self._undelivered_size = 0
 
     @property
-    def is_busy(self) -> bool:
-        return self.stream is not None or bool(self.channel.calls)
+    def is_connected(self) -> bool:
+        return self.stream is not None or bool(self.posts)
 
     def push(self, message: Message) -> None:
         """Send on the standing stream, or else on any other, or else once there is one."""
@@ -106,9 +106,12 @@ class Sessions:
 
     def _idle_for(self, seconds: float) -> list[HttpSession]:
         since = now() - seconds
-        return [session for session in self._by_id.values() if session.used_at < since and not session.is_busy]
+        return [session for session in self._by_id.values() if session.used_at < since and not session.is_connected]
 
     def _close_idle(self) -> None:
+        for session in self._idle_for(self._desk.limits.answer_wait):
+            if session.channel.session is not None:
+                session.channel.session.refuse_all(f"The client has left: {self._desk.limits.describe('answer_wait')}")
         for session in self._idle_for(self._desk.limits.idle):
             log.info("closed an idle client session", reason=self._desk.limits.describe("idle"))
             self.close(session)

@@ -11,11 +11,11 @@ from erabridge import log
 from erabridge.background import within
 from erabridge.calls import ANYONE
 from erabridge.front.channel import Channel
-from erabridge.front.desk import Desk, unreadable
+from erabridge.front.desk import Desk
 from erabridge.lines import LineReader, LineWriter
 from erabridge_adapters.codec import encode
 from erabridge_adapters.messages import Message, RpcError
-from erabridge_adapters.parsing import sniff_id
+from erabridge_adapters.parsing import sniff_id, unreadable
 
 _STDIN, _STDOUT = 0, 1
 _CHUNK = 1 << 18
@@ -123,8 +123,7 @@ class StdioFront:
         self._refuse(unreadable(ends, self._desk.limits.reached("message_size", sniff_id(ends, reply=False))))
 
     def _refuse(self, error: RpcError) -> None:
-        self._channel.refused(error)
-        self.end(error.reply)
+        self.end(self._channel.refusal_for(error))
 
     def _end_of_input(self) -> None:
         self._reader.end()

@@ -7,7 +7,7 @@ question goes to the last one left.
 import asyncio
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Protocol
 
 from erabridge import log
@@ -16,7 +16,6 @@ from erabridge.calls import Question
 from erabridge.limits import Limits
 from erabridge.route.habits import Habit, Habits
 from erabridge.route.turns import TURN, Turns
-from erabridge.upstream.connection import CANCEL_GRACE
 
 _SUSPICION = 5.0
 """How long a question waits before it goes to a tool that has never asked, while a parked call could own it."""
@@ -58,7 +57,7 @@ class Attribution:
         self.parked: set[Candidate] = set()
         self._may_stray: set[Candidate] = set()
         """The parked calls that are not known to wait quietly for their answer."""
-        self._just_cancelled: set[Candidate] = set()
+        self._unsettled: set[Candidate] = set()
         self._shadow_ends = 0.0
         self._doubts: list[_Doubt] = []
         self._clock = asyncio.get_running_loop().time
@@ -67,6 +66,12 @@ class Attribution:
     def expects_no_strays(self) -> bool:
         """Whether no call that is parked or has ended is likely to ask."""
         return not self._may_stray and now() >= self._shadow_ends
+
+    def possible_speakers(self) -> Iterable[Candidate]:
+        """The calls that a notification could stem from. None, if it could as well stem from one that was given up."""
+        if self._one_client:
+            return self.running or self.parked
+        return () if now() < self._shadow_ends else chain(self.running, self.parked)
 
     def runs(self, call: Candidate) -> None:
         self.running[call] = self._clock()
@@ -81,18 +86,19 @@ class Attribution:
             self._may_stray.add(call)
         self.turns.leave(call)
 
-    def cancels(self, call: Candidate) -> None:
+    def unsettles(self, call: Candidate, seconds: float) -> None:
+        """A call will soon end or park. Until then others that may ask had better not start."""
         if call in self.running:
-            self._just_cancelled.add(call)
-            later(CANCEL_GRACE, self._forget_cancel, call)
+            self._unsettled.add(call)
+            later(seconds, self._stop_waiting_for, call)
         self.turns.leave(call)
 
     def ends(self, call: Candidate, *, provably: bool) -> None:
         self.running.pop(call, None)
-        if self.parked or self._just_cancelled:
+        if self.parked or self._unsettled:
             self.parked.discard(call)
             self._may_stray.discard(call)
-            self._just_cancelled.discard(call)
+            self._unsettled.discard(call)
         if not provably:
             self._shadow_ends = now() + _CANCEL_SHADOW
         elif self._doubts:
@@ -180,13 +186,13 @@ class Attribution:
             doubt.deadline.cancel()
         self.turns.look_again()
 
-    def _forget_cancel(self, call: Candidate) -> None:
-        self._just_cancelled.discard(call)
+    def _stop_waiting_for(self, call: Candidate) -> None:
+        self._unsettled.discard(call)
         self.turns.look_again()
 
     def _must_wait(self, step: Hashable) -> bool:
         """Whether a call that may ask would only make for a question that nobody can place."""
-        if self._just_cancelled:
+        if self._unsettled:
             return True
         habit = self._habits.get(step)
         if habit is None:

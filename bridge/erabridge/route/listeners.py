@@ -66,6 +66,8 @@ class Listeners:
         listener.lists = {name: True for name in offered if wanted.get(name) is True}
         listener.uris = uris if subscriptions.offers_resource_updates(home.capabilities) else []
         self._enter(listener)
+        if home.connection.ending is not None:
+            self.session_ended(home)
         try:
             replies = await self._subscribe_everywhere(listener.uris, home)
         except BaseException:
@@ -94,10 +96,7 @@ class Listeners:
 
     async def session_opened(self, session: "SharedSession") -> None:
         if self._wanted and subscriptions.offers_resource_updates(session.capabilities):
-            replies = {uri: self._subscription(session, uri) for uri in self._wanted}
-            await asyncio.wait(replies.values())
-            for uri in [uri for uri, reply in replies.items() if reply.result().error is not None]:
-                spawn(restore(partial(self._subscribe_anew, session, uri)))
+            await asyncio.wait([self._subscription(session, uri) for uri in self._wanted])
 
     def session_ended(self, session: "SharedSession") -> None:
         self._subscribed.pop(session, None)
@@ -121,16 +120,21 @@ class Listeners:
         return [reply.result() for reply in at_home]
 
     def _subscription(self, session: "SharedSession", uri: str) -> asyncio.Future[Message]:
+        def insist(reply: asyncio.Future[Message]) -> None:
+            if not reply.cancelled() and reply.result().error is not None:
+                spawn(restore(partial(self._subscribe_anew, session, uri)))
+
         subscribed = self._subscribed[session]
         if uri not in subscribed:
             subscribed[uri] = self._order(session, "resources/subscribe", uri)
+            subscribed[uri].add_done_callback(insist)
         return subscribed[uri]
 
     async def _subscribe_anew(self, session: "SharedSession", uri: str) -> Message | None:
         if uri not in self._wanted or session.connection.ending is not None:
             return None
-        self._subscribed[session].pop(uri, None)
-        return await self._subscription(session, uri)
+        reply = self._subscribed[session][uri] = self._order(session, "resources/subscribe", uri)
+        return await reply
 
     def _order(self, session: "SharedSession", method: str, uri: str) -> asyncio.Future[Message]:
         """One at a time for each resource, since a server may work on two in either order."""
@@ -183,6 +187,8 @@ class Listeners:
             try:
                 home = await self._session_for(next(iter(homeless)).call)
             except RpcError:
+                continue
+            if home is not None and home.connection.ending is not None:
                 continue
             for listener in list(self._at_home.get(old, ())):
                 if home is None:  # The server is modern now. The client will listen anew.

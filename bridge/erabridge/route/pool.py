@@ -121,7 +121,7 @@ class Pool:
                     return None
         assert session is not None
         session.placement.roots.bind(roots)
-        session.placement.roots.callers.add(call)
+        session.placement.roots.callers[call] = False
         await session.placement.roots.settle()
         return session
 

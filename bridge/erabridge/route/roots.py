@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from erabridge.background import Shared, now, within
 from erabridge.calls import Call, Question
@@ -25,17 +25,27 @@ _SETTLING = 0.05
 class RootsHabit:
     """How one server treats roots."""
 
-    def __init__(self, try_idle_session: Callable[[Fields, float], asyncio.Task[None]] | None) -> None:
+    def __init__(
+        self,
+        try_idle_session: Callable[[Fields, float], asyncio.Task[None]] | None,
+    ) -> None:
         self.keeps = False
         """Whether it has asked outside any call."""
         self.delay = 0.0
         self.tools: set[Hashable] = set()
         """The tools that have asked. They may not ask again."""
+        self.may_be_shared = False
+        """Whether a tool that never asks could meet another client's roots: they differ, or the server caches them."""
+        self._first_key: str | None = None
         self.trial: asyncio.Task[None] | None = None
         self._try_idle_session = try_idle_session
 
     def matter_to(self, tool: Hashable) -> bool:
-        return self.keeps or tool in self.tools
+        return self.keeps or self.may_be_shared or tool in self.tools
+
+    def bound(self, key: str) -> None:
+        self._first_key = self._first_key or key
+        self.may_be_shared |= key != self._first_key
 
     def asked_during_a_call(self, hello: Fields, session_age: float) -> None:
         """A running call proves nothing. A session that is asked while it runs no call does."""
@@ -53,8 +63,8 @@ class SessionRoots:
         self._key: str | None = None
         self._is_spoiled = False
         self.unanswered: list[Question] = []
-        self.callers: WeakSet[Call] = WeakSet()
-        """The calls whose client is known to have these roots."""
+        self.callers: WeakKeyDictionary[Call, bool] = WeakKeyDictionary()
+        """The calls whose client is known to have these roots, and whether the server has asked in each."""
         self.was_asked = asyncio.Event()
         self._settling: Shared[None] = Shared()
         self._is_settled = False
@@ -83,7 +93,12 @@ class SessionRoots:
         """Answer for a call whose client has given its roots beforehand."""
         if question.request.method == LIST_ROOTS and self.answer is not None and run.parent in self.callers:
             question.respond(success(self.answer))
+            self.callers[run.parent] = True
         return not question.is_open
+
+    def went_without_asking(self, run: "Run") -> None:
+        if self.callers and self.callers.get(run.parent) is False and run.tool in self._habit.tools:
+            self._habit.may_be_shared = True
 
     def answered(self, run: "Run", question: Question, reply: Message) -> None:
         if question.request.method == LIST_ROOTS and reply.result is not None:
@@ -102,6 +117,7 @@ class SessionRoots:
 
     def bind(self, roots: Fields) -> None:
         self.answer, self._key = roots, _key_of(roots)
+        self._habit.bound(self._key)
 
     async def settle(self) -> None:
         """Wait until a server that keeps roots has asked for them, and has had them."""

@@ -8,6 +8,8 @@ from erabridge.background import later, now
 from erabridge.calls import Call, Question, Relay
 from erabridge.route.habits import Habit
 from erabridge.route.roots import LIST_ROOTS
+from erabridge.route.turns import TURN
+from erabridge.upstream.connection import CANCEL_GRACE
 from erabridge.upstream.link import Outage
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.codec import load
@@ -101,6 +103,7 @@ class Run(Relay):
         session, provably = self._session, type(reply) is not Outage
         if self.can_carry and not self._asking and not self.cancelled and _succeeded(reply):
             self._placement.habits.note_round(self.step, 0)
+            self._placement.roots.went_without_asking(self)
         self._end(provably)
         if self._as_task and reply.result is not None and "task" in reply.result:
             session.follow_task(self.parent, reply.result, self._chain)
@@ -132,7 +135,7 @@ class Run(Relay):
             later(_WIND_UP, super().cancel, reason)
         else:
             super().cancel(reason)
-        self._placement.attribution.cancels(self)
+        self._placement.attribution.unsettles(self, CANCEL_GRACE)
 
     def _end(self, provably: bool) -> None:
         self.handler, self._has_ended = None, True
@@ -166,11 +169,16 @@ class Run(Relay):
         if self._may_park:
             attribution.parks(self, may_stray=not self._placement.habits.asks_alone(step))
         else:
-            attribution.turns.leave(self)
+            later(TURN, self._park_late, self._rounds)
+            attribution.unsettles(self, TURN)
         if self._asking:
             self._hand_over()
         else:
             self._go_on_when_due()
+
+    def _park_late(self, rounds: int) -> None:
+        if self._asking and self._rounds == rounds and self._gathering is None and not self._has_ended:
+            self._placement.attribution.parks(self, may_stray=True)
 
     def _end_round(self) -> None:
         assert self._gathering is not None

@@ -10,8 +10,8 @@ from typing import Protocol
 from erabridge import log
 from erabridge.awaiting import exchange
 from erabridge.background import pauses, spawn
-from erabridge.calls import Call, LegacyClient, Origin, Relay
-from erabridge.upstream.link import Outage
+from erabridge.calls import Call, LegacyClient, Origin, Relay, Serve
+from erabridge.upstream.link import Outage, outage
 from erabridge_adapters.codec import text
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RpcError, failure, request
 
@@ -41,6 +41,7 @@ class Seat:
         self.standing_orders = StandingOrders()
         self._connect = connect
         self._partner: Partner | None = None
+        self._arriving: Partner | None = None
         self._waiting: deque[Call | Message] = deque()
         self._connecting: asyncio.Task[None] | None = None
         self._returning: asyncio.Task[None] | None = None
@@ -62,6 +63,8 @@ class Seat:
 
     def vacate(self, partner: Partner) -> None:
         """The partner's connection is gone. The next request gets a new one, and so does a subscriber at once."""
+        if self._arriving is partner:
+            self._arriving = None
         if self._partner is partner:
             self._partner = None
             if self._is_subscribed() and not self._closed and (self._returning is None or self._returning.done()):
@@ -90,18 +93,12 @@ class Seat:
 
     async def _take_partner(self) -> None:
         try:
-            partner = await self._connect(self)
+            partner = await self._restored_partner() or await self._restored_partner()
         except RpcError as error:
             return self._turn_away(error.reply)
-        with contextlib.ExitStack() as unless_seated:
-            unless_seated.callback(partner.close)
-            orders = list(self.standing_orders.values())
-            replies = await asyncio.gather(*(exchange(partner.serve, each, self.origin) for each in orders))
-            unless_seated.pop_all()
+        if partner is None:
+            return self._turn_away(outage("The server ended each new session at once"))
         self._partner, self._connecting = partner, None
-        for order, reply in zip(orders, replies, strict=True):
-            if reply.error is not None:
-                spawn(restore(partial(self._order_anew, partner, order)))
         waiting, self._waiting = self._waiting, deque()
         for entry in waiting:
             if isinstance(entry, Message):
@@ -110,10 +107,28 @@ class Seat:
                 entry.hand_to(self.serve)
         return None
 
+    async def _restored_partner(self) -> Partner | None:
+        """A new partner that has been given the standing orders, or None if it has left meanwhile."""
+        partner = self._arriving = await self._connect(self)
+        with contextlib.ExitStack() as unless_seated:
+            unless_seated.callback(partner.close)
+            orders = list(self.standing_orders.values())
+            replies = await asyncio.gather(*(self._order(partner, order) for order in orders))
+            if self._arriving is not partner:
+                return None
+            unless_seated.pop_all()
+        for order, reply in zip(orders, replies, strict=True):
+            if reply.error is not None:
+                spawn(restore(partial(self._order_anew, partner, order)))
+        return partner
+
+    def _order(self, partner: Partner, order: Message) -> asyncio.Future[Message]:
+        return exchange(lambda call: partner.serve(_NeverResent(call, order)), order, self.origin)
+
     async def _order_anew(self, partner: Partner, order: Message) -> Message | None:
         if self._closed or self._partner is not partner or self.standing_orders.get(_key_of(order)) is not order:
             return None
-        return await exchange(partner.serve, order, self.origin)
+        return await self._order(partner, order)
 
     async def _return(self) -> None:
         for pause in pauses():
@@ -127,6 +142,13 @@ class Seat:
         for entry in waiting:
             if isinstance(entry, Call):
                 entry.finish(reply)
+
+
+class _NeverResent(Relay):
+    """Sent anew, it would wait at the seat for the partner that is waiting for it."""
+
+    def resend(self, serve: Serve, refusal: Message) -> None:
+        self.finish(refusal)
 
 
 class StandingOrders(dict[str, Message]):

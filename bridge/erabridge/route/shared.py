@@ -14,6 +14,7 @@ from erabridge.route.tasks.legacy_source import LegacyTasks
 from erabridge.route.tool_index import ToolIndex
 from erabridge.route.url_questions import COMPLETE, UrlQuestions
 from erabridge.upstream.connection import Connection
+from erabridge.upstream.link import Outage
 from erabridge_adapters.chain import Chain
 from erabridge_adapters.change import Context
 from erabridge_adapters.codec import Fields, Raw, dig, encode
@@ -117,9 +118,9 @@ class SharedSession:
             if not logs.is_log(message) or logs.covers(task.log_level, message.param("level")):
                 task.hear(message)
         elif method != tasks.LEGACY_NOTIFICATION:
-            runs = (call.as_asked_now() for call in self.placement.attribution.running if isinstance(call, Run))
-            own = during.as_asked_now() if isinstance(during, Run) else during
-            deliver_notice(message, [own] if own else runs, self._pool.one_client)
+            possible = self.placement.attribution.possible_speakers() if during is None else [during]
+            candidates = (call.as_asked_now() for call in possible if isinstance(call, Run))
+            deliver_notice(message, candidates, self._pool.one_client)
 
     def disconnected(self, reason: str) -> None:
         self._questions.drop_all()
@@ -135,8 +136,8 @@ class SharedSession:
             tool = await self._tools.fetch(call.request, {})
         async with self._setting_level:
             if self._logs_too_little(level := envelope.log_level):
-                await self.connection.request(request("logging/setLevel", {"level": level}))
-                self._log_level = level
+                reply = await self.connection.request(request("logging/setLevel", {"level": level}))
+                self._log_level = self._log_level if type(reply) is Outage else level
         if call.request.method in CARRIERS:
             await self.placement.ask_ownerless(call)
         self._run(call, tool)

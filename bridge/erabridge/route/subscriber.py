@@ -40,7 +40,8 @@ class Subscriber:
         self._offers_updates = False
         self._uris: dict[str, None] = {}
         self._adding: dict[str, None] = {}
-        """One new stream serves all of these."""
+        self._removing: set[str] = set()
+        """One new stream serves all the changes that are waiting."""
         self._stream: _Stream | None = None
         self._changing = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None
@@ -59,9 +60,13 @@ class Subscriber:
         try:
             async with self._changing:
                 if uri not in self._uris:
-                    asked = {**self._adding, uri: None}
-                    granted = await self._open([*self._uris, *asked])
-                    self._uris |= {name: None for name in subscriptions.names_in(granted, RESOURCES) if name in asked}
+                    together = {**self._adding, uri: None}
+                    try:
+                        await self._subscribe(together)
+                    except RpcError:
+                        if len(together) == 1:
+                            raise
+                        await self._subscribe({uri: None})  # Another of them may be what the server refuses.
                 if uri not in self._uris:
                     code = INTERNAL_ERROR if self._offers_updates else METHOD_NOT_FOUND
                     raise RpcError(code, "The server does not offer updates of this resource", {"uri": uri})
@@ -69,13 +74,17 @@ class Subscriber:
             self._adding.pop(uri, None)
 
     async def remove(self, uri: str) -> None:
-        async with self._changing:
-            if uri in self._uris:
-                del self._uris[uri]
-                if self._uris or self._lists:
-                    await self._open(list(self._uris))
-                else:
-                    self.close()
+        self._removing.add(uri)
+        try:
+            async with self._changing:
+                if uri in self._uris:
+                    self._uris = {name: None for name in self._uris if name != uri and name not in self._removing}
+                    if self._uris or self._lists:
+                        await self._open(list(self._uris))
+                    else:
+                        self.close()
+        finally:
+            self._removing.discard(uri)
 
     def close(self) -> None:
         if self._keeper is not None:
@@ -83,6 +92,10 @@ class Subscriber:
         if self._stream is not None:
             self._stream.end.cancel()
         self._keeper = self._stream = None
+
+    async def _subscribe(self, uris: dict[str, None]) -> None:
+        granted = await self._open([*self._uris, *uris])
+        self._uris |= {uri: None for uri in subscriptions.names_in(granted, RESOURCES) if uri in uris}
 
     async def _open(self, uris: list[str]) -> Fields:
         """Replace the stream. The old one carries on until the new one is acknowledged, so nothing is missed."""

@@ -10,12 +10,12 @@ from erabridge.background import Shared, later, now, spawn
 from erabridge.calls import THE_BRIDGE, Call
 from erabridge.trace import Trace
 from erabridge.upstream.frailty import Frailty
-from erabridge.upstream.link import Link, Refusal, as_our_id, outage
+from erabridge.upstream.link import Link, Outage, Refusal, as_our_id, outage
 from erabridge.upstream.progress import ProgressTokens, Token
 from erabridge_adapters.codec import Fields
 from erabridge_adapters.era import errors, keys, subscriptions, tasks
 from erabridge_adapters.messages import METHOD_NOT_FOUND, Message, RequestId, cancellation, success
-from erabridge_adapters.methods import QUESTIONS
+from erabridge_adapters.methods import CARRIERS, QUESTIONS
 from erabridge_adapters.revisions import NEWEST_LEGACY, Revision
 
 CANCEL_GRACE = 3.0
@@ -178,10 +178,15 @@ class Connection:
         except Exception as error:
             pending.call.fail(error)
 
-    def undelivered(self, answer: Message, reason: str) -> None:
-        log.warning("the server did not take an answer", reason=reason)
-        for pending in [pending for pending in self._pending.values() if answer.id in pending.questions]:
-            self._abort(pending, f"The answer to the server's question did not reach it. {reason}")
+    def undelivered(self, answer: Message, failure: Message, newest: int) -> None:
+        def may_wait_for_it(pending: _Pending) -> bool:
+            if self.link.has_streams:
+                return answer.id in pending.questions
+            return type(failure) is Outage and pending.id <= newest and pending.call.request.method in CARRIERS
+
+        log.warning("the server did not take an answer", reason=failure.complaint)
+        for pending in list(filter(may_wait_for_it, self._pending.values())):
+            self._abort(pending, f"The answer to the server's question did not reach it. {failure.complaint}")
 
     def doubt(self) -> None:
         if self.heartbeat is not None:

@@ -17,6 +17,7 @@ from erabridge.upstream.link import UNAUTHORIZED, Link, Outage, Refusal, Unautho
 from erabridge_adapters.messages import INTERNAL_ERROR, Message, RequestId, RpcError, failure
 from erabridge_adapters.parsing import parse_from_server
 
+_GREETING_WAIT = 2.0
 _REFUSING = (400, 404, 405, 406, 410, 415, 422)
 
 
@@ -78,13 +79,23 @@ class HttpLink(Link):
         return None
 
     async def _post_answer(self, answer: Message) -> None:
-        """The server waits for it, and a second copy does no harm."""
-        deadline, waits = now() + self._limits.outage_wait, pauses()
-        while (failed := await self._failure_of(answer, None)) is not None:
-            if type(failed) is not Outage or failed.code == UNAUTHORIZED or now() + (pause := next(waits)) > deadline:
-                return self.receiver.undelivered(answer, failed.complaint)
+        newest = self.receiver.last_id
+        if failed := await self._insist(answer, self._limits.outage_wait):
+            self.receiver.undelivered(answer, failed, newest)
+
+    async def _greet(self, greeting: Message | None) -> None:
+        # Some servers fail on every notification, and work all the same.
+        if greeting is not None and (failed := await self._insist(greeting, _GREETING_WAIT)):
+            log.warning("the server did not take a notification", method=greeting.method, reason=failed.complaint)
+
+    async def _insist(self, message: Message, seconds: float) -> Message | None:
+        """Post what the server waits for, and may get twice without harm. Gives the last failure."""
+        deadline, waits = now() + seconds, pauses()
+        while type(failed := await self._failure_of(message, None)) is Outage and failed.code != UNAUTHORIZED:
+            if now() + (pause := next(waits)) > deadline:
+                break
             await asyncio.sleep(pause)
-        return None
+        return failed
 
     async def _failure_of(self, message: Message, headers: Mapping[str, str] | None) -> Message | None:
         try:

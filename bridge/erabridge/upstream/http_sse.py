@@ -30,8 +30,7 @@ class HttpSseLink(HttpLink):
 
     async def begin(self, revision: Revision, greeting: Message | None) -> None:
         self._headers = {**JSON_HEADERS, "MCP-Protocol-Version": revision.name}
-        if greeting is not None:
-            await self._post_safely(greeting, None)
+        await self._greet(greeting)
 
     async def _post(self, message: Message, headers: Mapping[str, str] | None) -> None:
         # A Streamable HTTP server may also answer GET with a stream, which never names an endpoint.

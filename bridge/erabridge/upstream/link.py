@@ -40,11 +40,13 @@ class UnauthorizedError(OutageError):
 
 
 class Receiver(Protocol):
+    last_id: int
+
     def received(self, message: Message, during: RequestId | None) -> None:
         """`during` is the request on whose stream the message came, if the transport has such streams."""
 
-    def undelivered(self, answer: Message, reason: str) -> None:
-        """The server has not had the reply to its request, and will not get it."""
+    def undelivered(self, answer: Message, failure: Message, newest: int) -> None:
+        """The server will not get the reply to its request. `newest` was `last_id` when that reply was given."""
 
     def doubt(self) -> None:
         """The server may have forgotten this link."""

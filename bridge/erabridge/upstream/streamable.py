@@ -129,8 +129,7 @@ class SessionHttpLink(_StreamableLink):
         opened = asyncio.Event()
         self._start(self._stand_by(opened))
         await within(_DEFAULT_RETRY, opened.wait())
-        if greeting is not None:
-            await self._post_safely(greeting, None)
+        await self._greet(greeting)
 
     async def close(self) -> None:
         await super().close()
