@@ -108,10 +108,13 @@ async def questions(seconds):
     ]:
         async with bridged(front, upstream, revision=revision, env={}) as bridge:
             ask = partial(bridge.client.call, "ask")
+            first = await timed(ask, 1, 1)  # The bridge learns here that the tool asks one question at a time.
             alone, loaded = await timed(ask, 1, seconds / 2), await bridge.load(ask, CALLERS, seconds)
-        figures = [f"{alone.percentile(0.5):.2f}", f"{loaded.rate:,.0f}", f"{loaded.cpu_microseconds:,.0f}"]
-        rows.append([title(front, upstream, revision), *figures, alone.wrong + loaded.wrong])
-    rig.table(["a call with a question", "alone, ms", f"calls/s from {CALLERS}", "CPU µs/call", "wrong"], rows)
+        times = [f"{statistics.median(first.latencies[:10]) * 1000:.2f}", f"{alone.percentile(0.5):.2f}"]
+        figures = [*times, f"{loaded.rate:,.0f}", f"{loaded.cpu_microseconds:,.0f}"]
+        rows.append([title(front, upstream, revision), *figures, first.wrong + alone.wrong + loaded.wrong])
+    header = ["at first, ms", "later, ms", f"calls/s from {CALLERS}", "CPU µs/call", "wrong"]
+    rig.table(["a call with a question", *header], rows)
 
 
 async def fan_out(seconds):

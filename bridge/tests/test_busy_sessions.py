@@ -134,3 +134,10 @@ async def test_an_expired_task_whose_question_nobody_answers_makes_room(lab):
     await client.wait_until(lambda: any(each["status"] == "cancelled" for each in client.heard(STATUS)))
     while "error" in (reply := await client.start("tools/call", {"name": "echo", "task": {}})):
         assert "tasks limit" in reply["error"]["message"]  # Until the store has its end.
+
+
+async def test_each_of_one_clients_many_calls_gets_one_question_while_earlier_ones_are_gathering(lab):
+    client = await lab.run(await lab.mock(NEWEST_LEGACY), MODERN, capabilities=ANSWERS_ALL)
+    for _ in range(3):
+        replies = await asyncio.gather(*(client.start("tools/call", {"name": "ask"}) for _ in range(100)))
+        assert {len(reply["result"]["inputRequests"]) for reply in replies} == {1}

@@ -54,6 +54,8 @@ class Attribution:
         self.turns = Turns(habits, self._must_wait)
         self.running: dict[Candidate, float] = {}
         """With the time at which each last went on."""
+        self._unasked: dict[Candidate, None] = {}
+        """The one client's running calls that have been given no question."""
         self.parked: set[Candidate] = set()
         self._may_stray: set[Candidate] = set()
         """The parked calls that are not known to wait quietly for their answer."""
@@ -75,12 +77,15 @@ class Attribution:
 
     def runs(self, call: Candidate) -> None:
         self.running[call] = self._clock()
+        if self._one_client:
+            self._unasked[call] = None
         if self.parked:
             self.parked.discard(call)
             self._may_stray.discard(call)
 
     def parks(self, call: Candidate, *, may_stray: bool) -> None:
         self.running.pop(call, None)
+        self._unasked.pop(call, None)
         self.parked.add(call)
         if may_stray:
             self._may_stray.add(call)
@@ -95,6 +100,7 @@ class Attribution:
 
     def ends(self, call: Candidate, *, provably: bool) -> None:
         self.running.pop(call, None)
+        self._unasked.pop(call, None)
         if self.parked or self._unsettled:
             self.parked.discard(call)
             self._may_stray.discard(call)
@@ -151,7 +157,8 @@ class Attribution:
         def first_few(calls: Iterable[Candidate]) -> list[Candidate]:
             return list(islice((call for call in calls if call.can_carry and not call.cancelled), _MOST_RANKED))
 
-        live = list(dict.fromkeys([*first_few(self.running), *reversed(first_few(reversed(self.running)))]))
+        ends = (first_few(self._unasked), first_few(reversed(self._unasked))[::-1], first_few(reversed(self.running)))
+        live = sorted(dict.fromkeys(chain(*ends)), key=self.running.__getitem__)
         if not live:
             return next(iter(self.parked), None)
         # The newest call is the likeliest. But of calls to one tool that came together, the first asks first.
@@ -160,7 +167,7 @@ class Attribution:
             call for call in live if call.step == newest.step and self.running[newest] - self.running[call] < TURN
         )
         owner = min(together, key=rank)
-        self.running[owner] = self.running.pop(owner)  # It makes room among the first few.
+        self._unasked.pop(owner, None)
         return owner
 
     def _stop_suspecting(self, doubt: _Doubt) -> None:
