@@ -1,4 +1,4 @@
-"""What each feature costs, and how that grows. Only correct replies count. The whole takes under three minutes."""
+"""What each feature costs, and how that grows. Only correct replies count. The whole takes about five minutes."""
 
 import argparse
 import asyncio
@@ -217,7 +217,8 @@ async def large(seconds):
     async def measure(way, megabytes):
         row = {"id": 1, "name": "a row of a hundred bytes".ljust(62, "."), "tags": ["a", "b"]}
         value = msgspec.Raw(encode({"rows": [row] * int(megabytes * 1e6 / (len(encode(row)) + 1))}))
-        async with bridged(*way[:2], revision=way[2], env={}) as bridge:
+        # glibc would reuse the smaller size's memory and not the larger's, which would look like faster growth.
+        async with bridged(*way[:2], revision=way[2], env={"MALLOC_MMAP_THRESHOLD_": "131072"}) as bridge:
             before = bridge.megabytes()
             timing = await bridge.load(partial(mirror, bridge.client, value), 1, seconds)
             return (
