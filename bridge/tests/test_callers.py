@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from joserfc import jwk, jwt
 
+import fleets
 from erabridge.access import forwarding, issuer_keys
 from erabridge.options import StartError
 from erabridge_compat.client import result_of
@@ -264,6 +265,12 @@ async def test_clients_of_every_revision_find_the_issuer_as_it_spells_itself(lab
         resource = await (await http.get("/.well-known/oauth-protected-resource")).json()
         own = await (await http.get("/.well-known/oauth-authorization-server")).json()
     assert (resource["authorization_servers"], own["jwks_uri"]) == ([authority.url], f"{authority.url}/keys")
+
+
+async def test_a_fleet_repeats_its_issuers_metadata_too(lab, authority):
+    fleet = await fleets.start(lab, "--issuer", authority.url, a=fleets.table(await lab.mock(MODERN)))
+    async with aiohttp.ClientSession(fleet.url().removesuffix("/a/mcp")) as http:
+        assert (await (await http.get("/.well-known/oauth-authorization-server")).json())["issuer"] == authority.url
 
 
 async def test_known_keys_serve_while_the_issuer_is_down_and_no_token_waits_for_it_again(lab, authority, monkeypatch):

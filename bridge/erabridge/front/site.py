@@ -15,6 +15,7 @@ from erabridge_adapters.messages import RpcError
 Handler = Callable[[Http, Caller], Awaitable[None]]
 
 _WELL_KNOWN = ".well-known/"
+_ISSUER_METADATA = f"{_WELL_KNOWN}oauth-authorization-server"
 
 
 class Site:
@@ -103,6 +104,7 @@ class Site:
             return await self._guard.answer_preflight(http)
         if self.authenticator is not None and place.startswith(_WELL_KNOWN) and http.scope["method"] == "GET":
             server = next((prefix for prefix in self.servers if not prefix or place.endswith(f"/{prefix}mcp")), None)
+            server = "" if place == _ISSUER_METADATA else server  # All of a fleet's servers have the one issuer.
             resources = self._resources(http, f"/{server}mcp")
             if server is not None and (document := await self.authenticator.well_known(f"/{place}", resources)):
                 return await http.respond(

@@ -25,10 +25,7 @@ _SETTLING = 0.05
 class RootsHabit:
     """How one server treats roots."""
 
-    def __init__(
-        self,
-        try_idle_session: Callable[[Fields, float], asyncio.Task[None]] | None,
-    ) -> None:
+    def __init__(self, try_idle_session: Callable[[Fields, float], asyncio.Task[None]] | None) -> None:
         self.keeps = False
         """Whether it has asked outside any call."""
         self.delay = 0.0
