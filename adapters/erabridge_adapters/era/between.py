@@ -5,7 +5,7 @@ from functools import partial
 
 from erabridge_adapters.change import Context, Converter
 from erabridge_adapters.codec import Fields, edit, fields, string
-from erabridge_adapters.era import keys, questions
+from erabridge_adapters.era import keys, questions, tasks
 from erabridge_adapters.messages import Message, request, set_meta
 
 Lookup = Callable[[str, str], tuple[Converter, ...]]
@@ -33,7 +33,7 @@ def convert_carried(lookup: Lookup, holder: Fields, outer: Message, context: Con
 
     edit(holder, "inputRequests", partial(_edit_each, question))
     edit(holder, "inputResponses", partial(_edit_each, answer))
-    if outer.method in ("tasks/get", "notifications/tasks"):
+    if outer.method in ("tasks/get", tasks.MODERN_NOTIFICATION):
         for part in ("result", "error"):
             edit(holder, part, partial(convert, part, request("tools/call")))
 

@@ -129,13 +129,13 @@ class _Rules(Filter):
 
     def request(self, request: Message, origin: Origin) -> Message:
         for each in self.filters:
-            if each.methods is None or request.method in each.methods:
+            if each.sees(request.method):
                 request = each.request(request, origin)
         return request
 
     def reply(self, reply: Message, request: Message, origin: Origin) -> Message:
         for each in self.filters:
-            if each.methods is None or request.method in each.methods:
+            if each.sees(request.method):
                 reply = each.reply(reply, request, origin)
         return reply
 

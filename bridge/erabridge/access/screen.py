@@ -14,6 +14,9 @@ class Filter:
     methods: Collection[str] | None = None
     """The requests that it sees, with all that answers them. None means all."""
 
+    def sees(self, method: str) -> bool:
+        return self.methods is None or method in self.methods
+
     def request(self, request: Message, origin: Origin) -> Message:
         return request
 
@@ -34,9 +37,7 @@ class Screen:
     def __init__(self, filters: Sequence[Filter], onward: Serve) -> None:
         self._filters, self._onward = filters, onward
         self._origins: dict[LegacyClient, Origin] = {}
-        self._filters_for = lru_cache(
-            lambda method: [each for each in filters if each.methods is None or method in each.methods]
-        )
+        self._filters_for = lru_cache(lambda method: [each for each in filters if each.sees(method)])
 
     def serve(self, call: Call) -> None:
         request, origin = call.request, call.origin

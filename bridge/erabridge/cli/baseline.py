@@ -45,7 +45,8 @@ class Baseline:
         """With just these failures. Comments stay, and so do the lines that still hold."""
         holding = {None, *failures, *((id, None) for id, _ in failures)}
         kept = Baseline([line for line in self.lines if line != _HEADING and _known_in(line) in holding])
-        added = [f"{id} {revision}" for id, revision in failures if not {(id, revision), (id, None)} & set(kept.known)]
+        known = set(kept.known)
+        added = [f"{id} {revision}" for id, revision in failures if not {(id, revision), (id, None)} & known]
         return Baseline([_HEADING, *kept.lines, *added])
 
     def text(self) -> str:

@@ -131,12 +131,13 @@ def _wrap_remote(editor: Editor, path: Keys, server: Server, key: str, python: s
     headers_key = "http_headers" if path else "headers"
     listed = enumerate(server.get(headers_key, {}).items(), 1)
     env = {_URL: server[key], **{f"{_HEADER}{number}": f"{name}: {value}" for number, (name, value) in listed}}
-    env |= {header.carrier: f"{header.name}: {header.value}" for header in variable_headers(server)}
+    from_variables = variable_headers(server)
+    env |= {header.carrier: f"{header.name}: {header.value}" for header in from_variables}
     env[_WAS] = f"{key} {server.get('type', '')}".strip()
     editor.rename([*path, key], "command", python)
     editor.set([*path, "args"], [*RUN, "--from-env"])
     editor.set([*path, "env"], {**server.get("env", {}), **env})
-    if passed := [header.source for header in variable_headers(server)]:
+    if passed := [header.source for header in from_variables]:
         editor.set([*path, "env_vars"], passed)
     if "type" in server:
         editor.set([*path, "type"], "stdio")

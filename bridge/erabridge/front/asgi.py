@@ -1,11 +1,11 @@
 """One HTTP request, as ASGI hands it over."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from typing import Any, Self
 
 from erabridge.limits import Limits
 from erabridge_adapters.codec import encode
-from erabridge_adapters.messages import INVALID_REQUEST, RequestId, RpcError
+from erabridge_adapters.messages import INVALID_REQUEST, Message, RequestId, RpcError
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -19,6 +19,13 @@ class HttpError(RpcError):
     def __init__(self, status: int, message: str, id: RequestId | None = None, headers: Headers | None = None) -> None:
         super().__init__(INVALID_REQUEST, message, id=id)
         self.status, self.headers = status, headers or []
+
+    @classmethod
+    def carrying(cls, status: int, reply: Message, request: Message | None = None) -> Self:
+        """An error reply that was made elsewhere, with a status and the id of the request that it answers."""
+        error = cls(status, reply.complaint)
+        error.reply = reply.with_id(None if request is None else request.id)
+        return error
 
 
 class ClientLeftError(Exception):
@@ -63,11 +70,13 @@ class Http:
         if event["type"] == "http.disconnect":
             raise ClientLeftError
         if size > limits.message_size:
-            error = HttpError(413, "")
-            error.reply = limits.reached("message_size").reply
-            raise error
+            raise HttpError.carrying(413, limits.reached("message_size").reply)
         self.content = b"".join(parts)
         return self.content
+
+    async def until_the_client_leaves(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
 
     async def respond(self, status: int, body: bytes = b"", content_type: tuple[bytes, bytes] = JSON) -> None:
         headers = self.response_headers

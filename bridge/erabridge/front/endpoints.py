@@ -132,9 +132,7 @@ class Endpoints:
         try:
             return self.sessions.open(caller)
         except RpcError as refusal:
-            error = HttpError(503, "")
-            error.reply = refusal.reply.with_id(request.id if request else None)
-            raise error from None
+            raise HttpError.carrying(503, refusal.reply, request) from None
 
     def _session_of(self, http: Http, caller: Caller) -> HttpSession:
         if (id := http.header(b"mcp-session-id")) is None:

@@ -162,8 +162,7 @@ class Response:
             self._waiter.set_result(None)
 
     async def _until_the_client_leaves(self) -> None:
-        while (await self._http.receive())["type"] != "http.disconnect":
-            pass
+        await self._http.until_the_client_leaves()
         self._left()
 
     def _overflow(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 from erabridge.background import later
 from erabridge.calls import Call, Caller, Question, Serve
@@ -32,11 +33,7 @@ class Parking:
         request = call.request
         if request.method not in CARRIERS:
             return self._onward(call)
-        state = request.params.get("requestState") if request.params else None
-        if (
-            state is not None
-            and (ticket := self._sealer.open(load(state), *_binding(call.request, call.origin.caller))) is not None
-        ):
+        if (ticket := self._ticket_in(request, call.origin.caller)) is not None:
             if (conversation := self._parked.get(ticket)) is None:
                 raise unusable_state()
             call.origin.caller.require_vouching()
@@ -46,9 +43,12 @@ class Parking:
 
     def holder_of(self, request: Message, caller: Caller) -> str | None:
         """The instance of the bridge that parked the call which this request resumes."""
-        state = request.param("requestState")
-        ticket = None if state is None else self._sealer.open(state, *_binding(request, caller))
+        ticket = self._ticket_in(request, caller)
         return None if ticket is None else str(ticket).partition(".")[0]
+
+    def _ticket_in(self, request: Message, caller: Caller) -> Any:
+        state = request.params.get("requestState") if request.params else None
+        return None if state is None else self._sealer.open(load(state), *_binding(request, caller))
 
     def park(self, conversation: "Conversation", call: Call) -> tuple[str, str]:
         """A ticket, and the handle that the client gets for it."""

@@ -44,9 +44,9 @@ class SharedEndpoints(Endpoints):
                     return True
                 self._members.found_dead(replica)
         except StoreError as error:
-            raise _refusal(503, failure(INTERNAL_ERROR, str(error)), request) from None
+            raise HttpError.carrying(503, failure(INTERNAL_ERROR, str(error)), request) from None
         except RpcError as error:
-            raise _refusal(200, error.reply, request) from None
+            raise HttpError.carrying(200, error.reply, request) from None
         return False
 
     async def _holder(self, place: str, http: Http, request: Message | None, caller: Caller) -> str:
@@ -89,9 +89,3 @@ def _request_in(parsed: Parsed | None) -> Message | None:
 def _opener_of_session(http: Http) -> str | None:
     replica, dot, _ = (http.header(b"mcp-session-id") or sse_session_id(http)).partition(".")
     return replica if dot else None
-
-
-def _refusal(status: int, reply: Message, request: Message | None) -> HttpError:
-    refusal = HttpError(status, "")
-    refusal.reply = reply.with_id(None if request is None else request.id)
-    return refusal

@@ -149,7 +149,7 @@ class _Watch:
         self._pending = spawn(self._watch(members, replica, http))
 
     async def _watch(self, members: Members, replica: str, http: Http) -> None:
-        while not await within(_CHECK_EVERY, _leaves(http)) and await members.is_alive(replica):
+        while not await within(_CHECK_EVERY, http.until_the_client_leaves()) and await members.is_alive(replica):
             pass
         self.expire()
 
@@ -157,8 +157,3 @@ class _Watch:
 @lru_cache(maxsize=1024)
 def _url(address: str, path: str, query: bytes) -> URL:
     return URL(f"http://{address}{quote(path)}?{query.decode('latin-1')}", encoded=True)
-
-
-async def _leaves(http: Http) -> None:
-    while (await http.receive())["type"] != "http.disconnect":
-        pass
